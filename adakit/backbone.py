@@ -1,0 +1,133 @@
+"""What a backbone plugin is asked for, and what it returns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from adakit.errors import InputError
+from adakit.registry import registry
+from adakit.settings import TaskName
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """RGB images are resized to `size` (height, width), scaled to 0..1 and standardised."""
+
+    size: tuple[int, int]
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A backbone's training defaults. Steps cover `epochs` of the source, within one to twenty times `steps`."""
+
+    steps: int = 1000
+    epochs: int = 8
+    batch_size: int = 32
+    lr: float = 1e-3
+
+
+@dataclass(frozen=True)
+class BackboneRequest:
+    """With `pretrained`, a factory loads `weights` if given, else its published weights. It never falls back."""
+
+    classes: int
+    task: TaskName
+    variant: str = ""
+    pretrained: bool = False
+    weights: str | None = None
+    image_size: tuple[int, int] | None = None
+    data_size: tuple[int, int] = (224, 224)
+
+    def fit_size(self, pixels: int, multiple: int, enlarge: float = 1) -> tuple[int, int]:
+        """The size asked for, else the data's proportions at about `pixels`, enlarged at most `enlarge` times."""
+        if self.image_size:
+            return self.image_size
+        scale = min(enlarge, math.sqrt(pixels / math.prod(self.data_size)))
+        height, width = (max(1, round(side * scale / multiple)) * multiple for side in self.data_size)
+        return height, width
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A model from images to logits, N x classes or N x classes x h x w at any resolution.
+
+    `splits` are its default split points, of which the first that the method can use is taken. `pretrained` lists
+    the paths of the modules whose weights were loaded: those learn more slowly and keep their BatchNorm statistics.
+    """
+
+    model: nn.Module
+    preprocessing: Preprocessing
+    splits: tuple[str, ...]
+    pretrained: tuple[str, ...] = ()
+    recipe: Recipe = Recipe()
+    channels_last: bool = False
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def to(self, device: torch.device) -> "Backbone":
+        self.model.to(device)
+        for module in self.model.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.data.contiguous(memory_format=self.memory_format)
+        return self
+
+    def standardise(self, images: Tensor) -> Tensor:
+        """From images in 0..1 to the model's input."""
+        mean, std = (images.new_tensor(v).view(-1, 1, 1) for v in (self.preprocessing.mean, self.preprocessing.std))
+        return ((images - mean) / std).contiguous(memory_format=self.memory_format)
+
+    def example(self, count: int) -> Tensor:
+        noise = torch.rand(count, 3, *self.preprocessing.size, generator=torch.Generator().manual_seed(count))
+        return self.standardise(noise.to(self.device))
+
+
+def build_backbone(name: str, options: Mapping[str, Any], **request: Any) -> Backbone:
+    plugin = registry().find("backbone", name)
+    if request["task"] not in backbone_tasks(name):
+        raise InputError(f"The backbone {name!r} cannot do {request['task']}, which is what the source's labels ask.")
+    backbone = plugin.bind(options)(BackboneRequest(variant=name.partition(":")[2], **request))
+    for path in backbone.pretrained:
+        mark_pretrained(*backbone.model.get_submodule(path).parameters())
+    return backbone
+
+
+def backbone_tasks(name: str) -> tuple[TaskName, ...]:
+    return tuple(registry().find("backbone", name).traits.get("tasks", ("classification", "segmentation")))
+
+
+def split_points(name: str, backbone: Backbone) -> dict[str, str]:
+    """Every name that any plugin gives to a place in this backbone, with its module path."""
+    points: dict[str, str] = {}
+    providers: dict[str, str] = {}
+    for plugin in registry().of_kind("split_points"):
+        if plugin.name in (name, name.partition(":")[0]):
+            found = plugin.load()
+            for point, path in (found(backbone) if callable(found) else found).items():
+                if point in points:
+                    raise InputError(
+                        f"The split point {point!r} is registered by both {providers[point]} and {plugin.provider}."
+                    )
+                points[point], providers[point] = path, plugin.provider
+    return points
+
+
+def mark_pretrained(*parameters: nn.Parameter) -> None:
+    # On the parameter itself, because split parts and copied tails do not keep the modules above it.
+    for parameter in parameters:
+        vars(parameter)["adakit_pretrained"] = True
+
+
+def is_pretrained(parameter: Tensor | None) -> bool:
+    return hasattr(parameter, "adakit_pretrained")

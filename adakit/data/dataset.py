@@ -1,0 +1,138 @@
+"""What a dataset reader is asked for, and what it returns."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from adakit.errors import InputError, unknown
+from adakit.settings import TaskName
+
+# HEIC cannot be decoded, but a photo in it must be refused by name, not passed over like a stray file.
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .ppm .pgm .pbm .pnm .gif .avif .heic".split())
+_PART = re.compile(r"(train|val|test)(ing|id|idation|\d{4}|_ref|_extra|annot|_labels|_masks|_images)?", re.IGNORECASE)
+_PREFERRED_PARTS = {"train": ("train", "val", "test"), "test": ("test", "val", "train")}
+Role = Literal["train", "test", "all"]
+
+
+@dataclass(slots=True)
+class Sample:
+    """`image` and `mask` are file paths, or names of the form FILE#ITEM for the dataset's own openers."""
+
+    image: str
+    label: str | None = None
+    mask: str | None = None
+
+
+@dataclass
+class Dataset:
+    """`layout` says in a few words what was recognised. `problems` refuse the data; `notes` are only shown.
+
+    `legend` names the mask values of a layout that fixes them, in class order, with None for ignored ones.
+    `memo` is JSON that the source leaves for the readers of later data, and is saved with the model.
+    """
+
+    layout: str
+    samples: list[Sample]
+    legend: Mapping[int, str | None] | None = None
+    open_image: Callable[[str], Image.Image] | None = None
+    open_mask: Callable[[str], np.ndarray] | None = None
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    memo: dict[str, Any] = field(default_factory=dict)
+    synthetic: bool = False
+
+
+@dataclass
+class DataRequest:
+    """`location` is a path, or `READER:NAME`. `part` is what followed a path as `PATH:PART`.
+
+    Unless `labelled`, a reader returns the images alone and opens no labels. `task` is None until it is known.
+    """
+
+    location: str
+    role: Role = "all"
+    labelled: bool = True
+    part: str | None = None
+    task: TaskName | None = None
+    memo: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
+    @functools.cached_property
+    def files(self) -> list[str]:
+        """Every visible file below the path, relative to it, with forward slashes."""
+        return visible_files(self.path) if self.path.is_dir() else []
+
+    @functools.cached_property
+    def images(self) -> list[str]:
+        """The image files among `files`, of the part that was asked for or that suits the role."""
+        return self.in_part([name for name in self.files if is_image(name)])
+
+    def full(self, relative: str) -> str:
+        return os.path.join(self.location, relative)
+
+    def choose_part(self, parts: Collection[str]) -> str:
+        """Of the parts that one file or name holds, the one asked for, else the one that suits the role."""
+        if self.part is not None and self.part not in parts:
+            raise unknown(f"part of {self.location}", self.part, parts)
+        preferred = _PREFERRED_PARTS.get(self.role, _PREFERRED_PARTS["train"])
+        return self.part or next((part for part in preferred if part in parts), next(iter(parts)))
+
+    def in_part(self, names: Sequence[str], never: str = "") -> list[str]:
+        """The names under the folder `part`. If all lie in train, val or test folders, those that suit the role."""
+        if self.part is not None and names:
+            names = [name for name in names if self.part in name.split("/")[:-1]]
+            if not names:
+                raise InputError(f"{self.location} has no images in a folder named {self.part!r}.")
+        parts = [_part_of(name.rpartition("/")[0]) for name in names]
+        if self.role == "all" or None in parts:
+            return list(names)
+        chosen = next((part for part in _PREFERRED_PARTS[self.role] if part in parts and part != never), never)
+        return [name for name, part in zip(names, parts, strict=True) if part == chosen]
+
+
+@functools.lru_cache(maxsize=1024)
+def _part_of(folder: str) -> str | None:
+    return next((match[1].lower() for name in folder.split("/") if (match := _PART.fullmatch(name))), None)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def visible_files(root: Path) -> list[str]:
+    found: list[str] = []
+
+    def walk(folder: str, prefix: str, above: frozenset[str]) -> None:
+        real = os.path.realpath(folder)
+        if real in above:  # a link back to a folder above
+            return
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN"):
+                    continue
+                if entry.is_dir():
+                    walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+                else:
+                    found.append(prefix + entry.name)
+
+    walk(str(root), "", frozenset())
+    return sorted(found)
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,0 +1,132 @@
+"""Checked images with their class indices, ready to load."""
+
+import dataclasses
+import hashlib
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from adakit.data import images
+from adakit.data.dataset import Dataset, Sample
+from adakit.data.inspection import Facts
+from adakit.errors import InputError
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 2000
+
+
+@dataclass(slots=True)
+class Item:
+    """A labelled item has a class `index`, or `mask_indices` from its mask's values to class indices."""
+
+    dataset: Dataset
+    sample: Sample
+    facts: Facts
+    index: int | None = None
+    mask_indices: Mapping[int, int] | None = None
+
+    def picture(self, bit_depth: int | None) -> Image.Image:
+        try:
+            with (self.dataset.open_image or images.open_file)(self.sample.image) as stored:
+                return images.as_viewed(stored, bit_depth)
+        except OSError as error:
+            raise InputError(f"{self.sample.image} can no longer be read: {error}") from error
+
+    def truth(self, size: tuple[int, int] | None = None) -> Tensor:
+        """The class index, or the mask of class indices at `size` or at its own."""
+        if self.mask_indices is None or self.sample.mask is None:
+            return torch.tensor(self.index, dtype=torch.int16)
+        if self.dataset.open_mask:
+            values = self.dataset.open_mask(self.sample.mask).astype(np.int32)
+        else:
+            with images.open_file(self.sample.mask) as mask:
+                values = images.mask_values(mask)
+        values = images.turned(values, self.facts.mask_orientation)
+        if size:
+            values = np.asarray(Image.fromarray(values).resize(size[::-1], Image.Resampling.NEAREST))
+        present = [value for value, _ in self.facts.mask_values]
+        indices = np.array([self.mask_indices[value] for value in present], dtype=np.int16)
+        return torch.from_numpy(indices[np.searchsorted(present, values)])
+
+    def label_key(self) -> tuple[object, ...]:
+        if self.mask_indices is None:
+            return (self.index,)
+        return self.facts.mask_digest, *(self.mask_indices[value] for value, _ in self.facts.mask_values)
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    items: list[Item]
+    bit_depth: int | None
+    workers: int
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def labelled(self) -> bool:
+        return self.items[0].index is not None or self.items[0].mask_indices is not None
+
+    @property
+    def has_masks(self) -> bool:
+        return self.items[0].mask_indices is not None
+
+    def subset(self, indices: Sequence[int]) -> "ImageSet":
+        return dataclasses.replace(self, items=[self.items[index] for index in indices])
+
+    def by_content(self) -> "ImageSet":
+        """Ordered by pixels, so that neither names nor folders, which may be labels, affect training."""
+        ordered = sorted(self.items, key=lambda item: (item.facts.digest, item.label_key()))
+        return dataclasses.replace(self, items=ordered)
+
+    def fingerprint(self, with_labels: bool) -> str:
+        hasher = hashlib.sha256()
+        for item in self.items:
+            hasher.update(repr((item.facts.digest, item.label_key() if with_labels else None)).encode())
+        return hasher.hexdigest()
+
+    def median_size(self) -> tuple[int, int]:
+        heights, widths = [item.facts.height for item in self.items], [item.facts.width for item in self.items]
+        return statistics.median_low(heights), statistics.median_low(widths)
+
+    def class_counts(self) -> Counter[int]:
+        """Images per class index, or pixels for masks."""
+        counts: Counter[int] = Counter()
+        for item in self.items:
+            if item.mask_indices is not None:
+                for value, pixels in item.facts.mask_values:
+                    counts[item.mask_indices[value]] += pixels
+            elif item.index is not None:
+                counts[item.index] += 1
+        return counts
+
+    def hold_out(self) -> tuple[list[int], list[int]]:
+        """Indices to train on, and a tenth of each class to score on. Copies of a picture stay on one side."""
+        pictures: dict[int | None, dict[str, None]] = defaultdict(dict)
+        for item in self.items:
+            pictures[item.index][item.facts.digest] = None
+        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(self))
+        wanted = {index: min(len(own) - 1, math.ceil(share * len(own) - 0.5)) for index, own in pictures.items()}
+        if not any(wanted.values()):
+            wanted = {index: int(len(own) > 2) for index, own in pictures.items()}
+        held = {digest for index, own in pictures.items() for digest in list(own)[: wanted[index]]}
+        sides = [item.facts.digest in held for item in self.items]
+        return [i for i, side in enumerate(sides) if not side], [i for i, side in enumerate(sides) if side]
+
+    def pixels(self, indices: Sequence[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
+        """The images at `size`, decoded side by side."""
+
+        def load(index: int) -> np.ndarray:
+            return images.resized(self.items[index].picture(self.bit_depth), size)
+
+        if self.workers < 2 or len(indices) < 2:
+            return map(load, indices)
+        with ThreadPoolExecutor(self.workers) as pool:
+            return pool.map(load, indices)

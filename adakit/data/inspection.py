@@ -1,0 +1,165 @@
+"""Decodes every file once, and remembers what it found until the file changes."""
+
+import contextlib
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from adakit.cache import cache_folder
+from adakit.callbacks import Callback
+from adakit.data import images
+from adakit.data.dataset import Dataset, Sample
+from adakit.errors import InputError
+
+_CHUNK = 64
+
+
+class Facts(NamedTuple):
+    """`digest` identifies the picture whatever its file's name or format. `peak` is set for 16-bit images."""
+
+    digest: str
+    height: int
+    width: int
+    peak: int | None
+    mask_digest: str = ""
+    mask_values: tuple[tuple[int, int], ...] = ()
+    mask_orientation: int = 1
+    palette: tuple[int, ...] = ()
+
+
+class Unreadable(NamedTuple):
+    problem: str
+
+
+def inspect_files(
+    dataset: Dataset, bit_depth: int | None, workers: int, callback: Callback
+) -> Iterator[Facts | Unreadable]:
+    """The facts of each sample, in order."""
+
+    def examine(chunk: list[Sample]) -> list[Facts | Unreadable]:
+        return [_examine(dataset, sample, bit_depth) for sample in chunk]
+
+    samples, wave, began = dataset.samples, _CHUNK * max(1, workers), False
+    with _Memory() as memory, ThreadPoolExecutor(max(1, workers)) as pool:
+        for start in range(0, len(samples), wave):
+            some = samples[start : start + wave]
+            stamps = [_stamp(dataset, sample, bit_depth) for sample in some]
+            known = [memory.get(stamp) for stamp in stamps]
+            new = [sample for sample, facts in zip(some, known, strict=True) if facts is None]
+            if new and not began:
+                callback.on_phase("checking files", start, len(samples))
+                began = True
+            chunks = pool.map(examine, [new[i : i + _CHUNK] for i in range(0, len(new), _CHUNK)])
+            examined = (facts for chunk in chunks for facts in chunk)
+            for stamp, remembered in zip(stamps, known, strict=True):
+                facts = remembered or next(examined)
+                if remembered is None and isinstance(facts, Facts):
+                    memory.put(stamp, facts)
+                yield facts
+            if began:
+                callback.on_progress(start + len(some))
+
+
+def _examine(dataset: Dataset, sample: Sample, bit_depth: int | None) -> Facts | Unreadable:
+    current = sample.image
+    try:
+        with (dataset.open_image or images.open_file)(sample.image) as stored:
+            deep = images.is_16_bit(stored)
+            picture = images.as_viewed(stored, bit_depth)
+            orientation = images.orientation(stored)
+        peak = int(np.asarray(picture).max()) if deep else None
+        facts = Facts(_digest(picture.size, picture.tobytes()), picture.height, picture.width, peak)
+        if sample.mask is None:
+            return facts
+        current = sample.mask
+        return _with_mask(facts, dataset, sample.mask, orientation)
+    except UnidentifiedImageError:
+        return Unreadable(f"{current}: empty, or not an image in a supported format")
+    except Exception as error:  # decoders raise all kinds of errors on damaged files
+        return Unreadable(f"{current}: {getattr(error, 'strerror', None) or error}")
+
+
+def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int) -> Facts:
+    palette: list[int] = []
+    if dataset.open_mask:
+        values = dataset.open_mask(name).astype(np.int32)
+    else:
+        with images.open_file(name) as mask:
+            values, palette = images.mask_values(mask), (mask.getpalette() or []) if mask.mode == "P" else []
+    size = facts.height, facts.width
+    orientation = 1 if values.shape == size else image_orientation
+    if images.turned(values, orientation).shape != size:
+        raise InputError(f"the mask is {values.shape[1]}x{values.shape[0]} but its image {size[1]}x{size[0]}")
+    found, counts = (each.tolist() for each in np.unique(values, return_counts=True))
+    return facts._replace(
+        mask_digest=_digest(values.shape, values.tobytes()),
+        mask_values=tuple(zip(found, counts, strict=True)),
+        mask_orientation=orientation,
+        palette=tuple(images.colour_value(*rgb) for i in found if palette and len(rgb := palette[3 * i :][:3]) == 3),
+    )
+
+
+def _digest(shape: tuple[int, ...], pixels: bytes) -> str:
+    hasher = hashlib.sha256(repr(shape).encode())
+    hasher.update(pixels)
+    return hasher.hexdigest()[:24]
+
+
+def _stamp(dataset: Dataset, sample: Sample, bit_depth: int | None) -> bytes | None:
+    """Changes whenever the sample's files do; None if it has no files."""
+    openers: list[Callable[..., Any] | None] = [dataset.open_image, dataset.open_mask]
+    parts: list[object] = [Facts._fields, Image.__version__, bit_depth]
+    for name, opener in zip((sample.image, sample.mask), openers, strict=True):
+        if name is not None:
+            try:
+                stat = os.stat(name.rpartition("#")[0] if opener and not os.path.exists(name) else name)
+            except (OSError, ValueError):
+                return None
+            parts += [name, bool(opener), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    return hashlib.sha256(repr(parts).encode()).digest()[:16]
+
+
+class _Memory:
+    """Facts by stamp, on disk. It only saves time, so a locked, damaged or unwritable store counts as empty."""
+
+    def __enter__(self) -> "_Memory":
+        self.pending: list[tuple[bytes, str]] = []
+        try:
+            self.store = self._open(str(cache_folder("checks") / "facts.sqlite"))
+        except (OSError, sqlite3.Error):
+            self.store = self._open(":memory:")
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._flush()
+        self.store.close()
+
+    @staticmethod
+    def _open(path: str) -> sqlite3.Connection:
+        store = sqlite3.connect(path)
+        store.execute("CREATE TABLE IF NOT EXISTS facts (stamp BLOB PRIMARY KEY, facts TEXT) WITHOUT ROWID")
+        return store
+
+    def get(self, stamp: bytes | None) -> Facts | None:
+        with contextlib.suppress(sqlite3.Error):
+            for (text,) in self.store.execute("SELECT facts FROM facts WHERE stamp = ?", (stamp,)).fetchall():
+                return Facts(*(tuple(value) if isinstance(value, list) else value for value in json.loads(text)))
+        return None
+
+    def put(self, stamp: bytes | None, facts: Facts) -> None:
+        if stamp is not None:
+            self.pending.append((stamp, json.dumps(facts)))
+        if len(self.pending) >= 5000:
+            self._flush()
+
+    def _flush(self) -> None:
+        with contextlib.suppress(sqlite3.Error), self.store:
+            self.store.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", self.pending)
+        self.pending.clear()

@@ -1,0 +1,81 @@
+"""The contract between adakit and its plugins.
+
+A plugin is a module listed under the `adakit` entry point. Each hook receives `register` and calls it once per
+component:
+
+    @adakit.hookimpl
+    def adakit_losses(register):
+        register("hinge", "my_package.losses:Hinge", "Hinge loss on the domain logits")
+
+The target is the object itself or a lazy "module:attr" string, which keeps torch out of `--help` and listings.
+Its parameters that have defaults are its options, set with `--set NAME.OPTION=VALUE`.
+"""
+
+from typing import Any, Protocol
+
+import pluggy
+
+hookspec = pluggy.HookspecMarker("adakit")
+hookimpl = pluggy.HookimplMarker("adakit")
+
+
+class Register(Protocol):
+    def __call__(self, name: str, target: Any, summary: str = "", **traits: Any) -> None: ...
+
+
+@hookspec
+def adakit_backbones(register: Register) -> None:
+    """Factories `(request: BackboneRequest) -> Backbone`.
+
+    Traits: `tasks`, the tasks it can do, the usual one first; `family=True` to be named `NAME:VARIANT`.
+    """
+
+
+@hookspec
+def adakit_split_points(register: Register) -> None:
+    """Names for places to cut anyone's backbone, registered under that backbone's name.
+
+    The target maps names to module paths, or is a function `(backbone: Backbone) -> dict` that does.
+    """
+
+
+@hookspec
+def adakit_losses(register: Register) -> None:
+    """Subclasses of `DomainLoss`: from domain logits to the discriminator's and the encoder's loss."""
+
+
+@hookspec
+def adakit_discriminators(register: Register) -> None:
+    """Factories `(features: FeatureSpec) -> nn.Module`; the module maps features to logits, one row an image."""
+
+
+@hookspec
+def adakit_extras(register: Register) -> None:
+    """Subclasses of `Extra`, built as `(discriminator, features: FeatureSpec)`. Extras stack."""
+
+
+@hookspec
+def adakit_methods(register: Register) -> None:
+    """Subclasses of `Method`, built as `(context: MethodContext)`. Trait: `tasks`."""
+
+
+@hookspec
+def adakit_datasets(register: Register) -> None:
+    """Readers `(request: DataRequest) -> Dataset | None`, which return None for data of another layout.
+
+    Trait: `priority` (default 100). Readers are asked from the highest down; the built-ins use 0 to 90.
+    """
+
+
+@hookspec
+def adakit_augmentations(register: Register) -> None:
+    """Factories `()` of batch transforms `(images, masks) -> (images, masks)`.
+
+    Images are floats from 0 to 1, N x 3 x H x W. Masks are N x H x W class indices with -1 for ignored pixels,
+    or None. Draw from torch's global generator, which adakit seeds.
+    """
+
+
+@hookspec
+def adakit_callbacks(register: Register) -> None:
+    """Subclasses of `Callback`, built without arguments: observers of a run."""

@@ -1,0 +1,150 @@
+"""The run folder: its files, its lock, and the state that resumes it."""
+
+import contextlib
+import datetime
+import itertools
+import json
+import math
+import shutil
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from adakit.callbacks import Callback
+from adakit.errors import InputError, RunError
+from adakit.files import PARTIAL_SUFFIX, replacing, write_text
+from adakit.settings import Settings
+
+FORMAT = 1
+_LOCK = ".lock"
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file of a run folder, unless a later release wrote it."""
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}).") from error
+    if newer:
+        raise InputError(f"{path} has format {content['format']}; this adakit reads up to {FORMAT}. Upgrade adakit.")
+    return content
+
+
+def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False) + "\n")
+
+
+class RunFolder:
+    """config.toml marks a started run and results.json a finished one. `state/` exists only in between."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config, self.results = self.path / "config.toml", self.path / "results.json"
+        self.metrics, self.state = self.path / "metrics.jsonl", self.path / "state"
+
+    @classmethod
+    def new(cls, out: str | None) -> "RunFolder":
+        if out is None:
+            stem = Path("runs", datetime.datetime.now().strftime("%Y%m%d-%H%M%S")).absolute()
+            names = itertools.chain([stem], (Path(f"{stem}-{number}") for number in itertools.count(2)))
+            return cls(next(name for name in names if not name.exists()))
+        folder = cls(out)
+        folder.require_unused()
+        return folder
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            advice = "" if self.results.exists() else f", or continue it with: adakit resume {self.path}"
+            raise InputError(f"{self.path} already holds a run. Choose another --out{advice}")
+        if self.path.exists() and not (self.path.is_dir() and all(n.name[0] == "." for n in self.path.iterdir())):
+            raise InputError(f"{self.path} exists and is not an empty folder. Choose another --out.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is running in {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+            if self.results.exists():
+                shutil.rmtree(self.state, ignore_errors=True)
+                (self.path / _LOCK).unlink(missing_ok=True)
+
+    def write_config(self, settings: Settings) -> None:
+        versions = {name: metadata.version(name) for name in ("adakit", "torch", "torchvision", "timm")}
+        write_text(self.config, tomli_w.dumps(settings.as_table() | {"versions": {"format": FORMAT, **versions}}))
+
+    def require_same_inputs(self, fingerprints: Mapping[str, str]) -> None:
+        """Notes what the run starts from, and refuses to resume from anything else."""
+        path = self.state / "inputs.json"
+        if not path.exists():
+            self.state.mkdir(exist_ok=True)
+            write_versioned(path, fingerprints)
+        saved = read_versioned(path)
+        for name, fingerprint in fingerprints.items():
+            if saved.get(name) != fingerprint:
+                raise InputError(f"The {name} has changed since {self.path} began. Restore it, or start a new run.")
+
+    def has_state(self, name: str) -> bool:
+        return (self.state / f"{name}.pt").exists()
+
+    def save_state(self, name: str, state: Mapping[str, Any]) -> None:
+        if not all(leaf.sum().isfinite() for leaf in pytree.tree_leaves(state) if isinstance(leaf, Tensor)):
+            raise RunError("Training diverged: the weights overflowed, and were not saved. Try a lower --lr.")
+        with replacing(self.state / f"{name}.pt") as stream:
+            try:
+                torch.save(state, stream)
+            except RuntimeError as error:  # how torch reports a failed write
+                raise error.__context__ if isinstance(error.__context__, OSError) else OSError(error) from None
+
+    def load_state(self, name: str) -> dict[str, Any]:
+        path = self.state / f"{name}.pt"
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:
+            raise InputError(f"{path} is damaged, or holds more than tensors.") from error
+
+    def drop_state(self, name: str) -> None:
+        (self.state / f"{name}.pt").unlink(missing_ok=True)
+
+
+class MetricsLog(Callback):
+    """metrics.jsonl, one line a step."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.pending: list[str] = []
+
+    def on_step(self, phase: str, step: int, values: Mapping[str, float]) -> None:
+        numbers = {name: float(f"{value:.5g}") if math.isfinite(value) else None for name, value in values.items()}
+        self.pending.append(json.dumps({"phase": phase, "step": step, **numbers}) + "\n")
+        if len(self.pending) >= 20:
+            self.flush()
+
+    def flush(self) -> int:
+        """Returns the file's length, which a checkpoint keeps so that `rewind` can drop the steps after it."""
+        with self.path.open("ab") as stream:
+            stream.write("".join(self.pending).encode())
+            self.pending.clear()
+            return stream.tell()
+
+    def rewind(self, length: int) -> None:
+        with self.path.open("ab") as stream:
+            stream.truncate(min(length, stream.tell()))

@@ -1,0 +1,91 @@
+"""Builds what a run trains, and fills in the settings that were left to the backbone or the data."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
+from adakit.errors import InputError, UnsuitableFeatures
+from adakit.randomness import reseed
+from adakit.registry import registry
+from adakit.runs.data import RunData
+from adakit.settings import Settings, TaskName
+from adakit.training.cuts import CutPoints
+from adakit.training.loop import Schedule
+from adakit.training.method import Method, MethodContext
+from adakit.training.network import Network
+
+_BUILT_IN_SOURCE, _BUILT_IN_TARGET = ("scenes:overcast",), ("scenes:evening",)
+
+
+def with_data(settings: Settings) -> Settings:
+    """The built-in scenes, for the backbone's task, if no data was named."""
+    if settings.source and settings.target:
+        return settings
+    if settings.source or settings.target or settings.target_test or settings.source_test:
+        raise InputError("Give both --source and --target, or no data flags for the built-in scenes.")
+    return dataclasses.replace(
+        settings,
+        source=_BUILT_IN_SOURCE,
+        source_test=_BUILT_IN_SOURCE,
+        target=_BUILT_IN_TARGET,
+        target_test=_BUILT_IN_TARGET,
+        task=settings.task or backbone_tasks(settings.backbone)[0],
+    )
+
+
+def build_network(settings: Settings, data: RunData, device: torch.device) -> tuple[Backbone, Network, Settings]:
+    """The backbone, cut at the first of its default splits that the methods can use."""
+    task, classes = data.classes.task, len(data.classes.names)
+    build = functools.partial(
+        build_backbone, settings.backbone, settings.set, task=task, data_size=data.source.median_size()
+    )
+    reseed(settings.seed, "model")
+    backbone = build(
+        classes=classes, pretrained=settings.pretrained, weights=settings.weights, image_size=settings.size
+    ).to(device)
+    size = backbone.preprocessing.size
+
+    def rebuild(outputs: int) -> nn.Module:
+        return build(classes=outputs, image_size=size).to(device).model
+
+    points = CutPoints(backbone.model, split_points(settings.backbone, backbone), backbone.example(2))
+    splits = [settings.split] if settings.split else list(backbone.splits)
+    while True:
+        split = splits.pop(0)
+        freeze = settings.freeze or points.default_freeze(split)
+        network = Network(backbone.model, points.path(split), points.frozen_path(freeze), backbone.example(3), rebuild)
+        try:
+            build_methods(settings, task, classes, network)
+        except UnsuitableFeatures:
+            if not splits:
+                raise
+        else:
+            image_size = "x".join(map(str, size))
+            return backbone, network, dataclasses.replace(settings, split=split, freeze=freeze, image_size=image_size)
+
+
+def build_methods(settings: Settings, task: TaskName, classes: int, network: Network) -> Sequence[Method]:
+    for name in settings.method:
+        if task not in registry().find("method", name).traits.get("tasks", (task,)):
+            raise InputError(f"The method {name!r} does not fit {task}.")
+    reseed(settings.seed, "methods")
+    context = MethodContext(settings, task, classes, network.features)
+    return [settings.create("method", name, context).to(network.example.device) for name in settings.method]
+
+
+def with_schedule(settings: Settings, recipe: Recipe, images: int) -> Settings:
+    batch_size = settings.batch_size or recipe.batch_size
+    steps = settings.steps or min(20 * recipe.steps, max(recipe.steps, recipe.epochs * images // batch_size))
+    warmup_steps = steps * 3 // 10 if settings.warmup_steps is None else settings.warmup_steps
+    if warmup_steps >= steps:
+        raise InputError(f"--warmup-steps ({warmup_steps}) must be less than --steps ({steps}), which includes them.")
+    lr = recipe.lr if settings.lr is None else settings.lr
+    return dataclasses.replace(settings, steps=steps, warmup_steps=warmup_steps, batch_size=batch_size, lr=lr)
+
+
+def schedule_of(settings: Settings) -> Schedule:
+    return Schedule(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(Schedule)})

@@ -1,0 +1,209 @@
+"""Every setting, defined once: flags, TOML keys and Python keywords all come from `Settings`."""
+
+import dataclasses
+import math
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from adakit.errors import InputError, unknown
+from adakit.registry import convert, registry
+
+MAX_SETTINGS_BYTES = 1_000_000
+MAX_IMAGE_SIDE = 8192
+TaskName = Literal["classification", "segmentation"]
+
+
+def _setting(default: Any, metavar: str, help: str, **traits: Any) -> Any:
+    """Traits: `least` and `most` bound a number; a `path` is relative to the settings file that holds it."""
+    return field(default=default, metadata={"metavar": metavar, "help": help, **traits})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None means that the default follows from the backbone or the data."""
+
+    source: tuple[str, ...] = _setting((), "PATH", "Labelled images. Default: synthetic street scenes.", path=True)
+    target: tuple[str, ...] = _setting((), "PATH", "Unlabelled images of the new condition.", path=True)
+    target_test: tuple[str, ...] = _setting((), "PATH", "Labelled target images, only to score.", path=True)
+    source_test: tuple[str, ...] = _setting((), "PATH", "Source images to score. Default: a held-out slice.", path=True)
+    oracle: tuple[str, ...] = _setting((), "PATH", "Labelled target training images, for an upper bound.", path=True)
+    classes: str | None = _setting(None, "FILE", "Class names, one a line, or a name,r,g,b colour table.", path=True)
+    free_space: tuple[str, ...] = _setting((), "CLASS,...", "Drivable classes; adds mean average precision.")
+    ignore_index: int | None = _setting(None, "N", "Mask id to leave out. Default: 255, except in binary masks.")
+    bit_depth: int | None = _setting(None, "N", "Bits in use in 16-bit images, such as 12.", least=8, most=16)
+    skip_unreadable: bool = _setting(False, "", "Skip and list damaged images instead of refusing them.")
+    task: TaskName | None = _setting(None, "NAME", "classification or segmentation, where the data allows both.")
+
+    backbone: str = _setting("timm:vit_small_patch14_dinov2.lvd142m", "NAME", "The network.")
+    pretrained: bool = _setting(True, "", "Start from the backbone's published weights.")
+    weights: str | None = _setting(None, "FILE", "Start from these weights instead.", path=True)
+    split: str | None = _setting(None, "NAME", "Where the encoder ends: a split point or a module path.")
+    freeze: str | None = _setting(None, "NAME", "Train nothing up to this split point, or 'none'.")
+    image_size: str | None = _setting(None, "HxW", "Size that images are resized to.")
+
+    method: tuple[str, ...] = _setting(("adversarial",), "NAME", "How to adapt. Several combine.")
+    loss: str = _setting("confusion", "NAME", "The adversarial loss.")
+    disc: str = _setting("global", "NAME", "The domain discriminator.")
+    extra: tuple[str, ...] = _setting((), "NAME", "A wrapper around the discriminator. Several stack.")
+    lambda_: float | None = _setting(None, "X", "Weight of the adversarial loss. Default: the loss's own.", least=0)
+    set: Mapping[str, Any] = field(
+        default_factory=dict, metadata={"metavar": "PLUGIN.OPTION=VALUE", "help": "An option of a plugin."}
+    )
+
+    augment: str = _setting("appearance", "NAME", "none, plain, appearance or a plugin's name.")
+    views: int | None = _setting(None, "N", "Cached views of each image behind a frozen trunk; 0 for none.", least=0)
+    steps: int | None = _setting(None, "N", "Training steps, warm-up included.", least=1)
+    warmup_steps: int | None = _setting(None, "N", "Source-only steps before adapting.", least=0)
+    batch_size: int | None = _setting(None, "N", "Images per domain and step.", least=1)
+    lr: float | None = _setting(None, "X", "Peak learning rate; pretrained layers get a tenth.", least=0)
+    clip: float = _setting(5.0, "X", "Largest gradient norm of each part; 0 for no clipping.", least=0)
+    batchnorm: Literal["keep", "train"] = _setting("keep", "NAME", "keep or train the pretrained statistics.")
+    seed: int = _setting(0, "N", "Seed of the weights and the data order.", least=0, most=2**32 - 1)
+
+    device: str = _setting("auto", "D", "auto, cpu, cuda, cuda:N or mps.")
+    workers: int | None = _setting(None, "N", "Threads that decode images. Default: one a core.", least=0, most=256)
+    checkpoint_seconds: float = _setting(120.0, "X", "Seconds between checkpoints.", least=0)
+    callback: tuple[str, ...] = _setting((), "NAME", "An observer of the run.")
+    out: str | None = _setting(None, "DIR", "The new run folder. Default: runs/DATE-TIME.", path=True)
+
+    def create(self, kind: str, name: str, *arguments: Any) -> Any:
+        """Build the named plugin with its options."""
+        return registry().find(kind, name).bind(self.set)(*arguments)
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        if self.image_size is None:
+            return None
+        match = re.fullmatch(r"(\d{1,9})(?:\s*[xX]\s*(\d{1,9}))?", self.image_size.strip())
+        sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if min(sides) < 1 or max(sides) > MAX_IMAGE_SIDE:
+            raise InputError(f"Bad value {self.image_size!r} for image-size: give HxW, each 1 to {MAX_IMAGE_SIDE}.")
+        return sides
+
+    def as_table(self) -> dict[str, Any]:
+        """The settings as TOML keys. `out` is left out, so that the table repeats a run into a new folder."""
+        values = {key: getattr(self, each.name) for key, each in FIELDS.items() if key != "out"}
+        return {key: value for key, value in values.items() if value is not None}
+
+
+FIELDS = {each.name.rstrip("_"): each for each in dataclasses.fields(Settings)}
+
+
+def is_repeatable(definition: dataclasses.Field[Any]) -> bool:
+    return definition.name == "set" or isinstance(definition.default, tuple)
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **keywords: Any) -> Settings:
+    """Checked settings from a TOML file and keywords, which override it."""
+    values = _typed(keywords, Path.cwd())
+    if config is not None:
+        try:
+            saved = _typed(_read_toml(Path(config)), Path(config).absolute().parent)
+        except InputError as error:
+            raise InputError(f"{config}: {error}") from error
+        values = saved | values | {"set": {**saved.get("set", {}), **values.get("set", {})}}
+    settings = Settings(**values)
+    _check_together(settings)
+    return settings
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_SETTINGS_BYTES:,} bytes")
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot be read as UTF-8 TOML: {error}") from error
+    table.pop("versions", None)
+    return table
+
+
+def _typed(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    values = {}
+    for spelling, value in table.items():
+        key = spelling.replace("-", "_").rstrip("_")
+        if key.startswith("no_") and isinstance(value, bool):
+            key, value = key.removeprefix("no_"), not value
+        if key not in FIELDS:
+            raise unknown("setting", spelling, FIELDS)
+        if value is not None:
+            values[FIELDS[key].name] = _typed_value(key, value, folder)
+    return values
+
+
+def _typed_value(key: str, value: Any, folder: Path) -> Any:
+    definition, name = FIELDS[key], key.replace("_", "-")
+    if key == "set":
+        return _options(value)
+
+    def text(item: Any) -> Any:
+        item = str(item) if isinstance(item, os.PathLike) or type(item) is int else item
+        return _anchored(item, folder) if definition.metadata.get("path") and isinstance(item, str) else item
+
+    if key == "image_size" and isinstance(value, list | tuple):
+        value = "x".join(map(str, value))
+    if is_repeatable(definition):
+        value = [text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    elif definition.type == str | None:
+        value = text(value)
+    value = convert(value, definition.type, name)
+    if key == "free_space":
+        return tuple(part.strip() for item in value for part in item.split(",") if part.strip())
+    if "least" in definition.metadata:
+        least, most = definition.metadata["least"], definition.metadata.get("most", math.inf)
+        if not least <= value <= most or value == math.inf:
+            limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise InputError(f"Bad value {value!r} for {name}: it must be a finite number, {limits}.")
+    return value
+
+
+def _anchored(path: str, folder: Path) -> str:
+    """An absolute path, so that a run resumes from anywhere. `READER:NAME` is no path and stays as it is."""
+    reader, colon, _ = path.partition(":")
+    if colon and any(plugin.name == reader for plugin in registry().of_kind("dataset")):
+        return path
+    return os.path.abspath(folder / os.path.expanduser(path))
+
+
+def _options(value: Any) -> dict[str, Any]:
+    """Plugin options from "plugin.option=value" strings or from tables, flat or nested."""
+    options: dict[str, Any] = {}
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            options |= {f"{key}.{name}": v for name, v in item.items()} if isinstance(item, Mapping) else {key: item}
+    else:
+        for item in value if isinstance(value, list | tuple) else [value]:
+            key, equals, text = str(item).partition("=")
+            options[key.strip() if equals else ""] = text.strip()
+    if not all("." in key for key in options):
+        raise InputError(f"Bad value {value!r} for set: write PLUGIN.OPTION=VALUE.")
+    return options
+
+
+def _check_together(settings: Settings) -> None:
+    if settings.weights and not settings.pretrained:
+        raise InputError("Give either --weights or --no-pretrained, not both.")
+    if not settings.method:
+        raise InputError("The setting 'method' needs at least one name.")
+    chosen = {
+        "backbone": [settings.backbone],
+        "method": settings.method,
+        "loss": [settings.loss],
+        "discriminator": [settings.disc],
+        "extra": settings.extra,
+        "augmentation": [settings.augment],
+        "callback": settings.callback,
+        "dataset": [plugin.name for plugin in registry().of_kind("dataset")],
+    }
+    in_use = [registry().find(kind, name) for kind, names in chosen.items() for name in names]
+    binders: dict[str, Callable[..., Any]] = {plugin.name: plugin.bind for plugin in in_use}
+    for owner in dict.fromkeys(key.partition(".")[0] for key in settings.set):
+        if owner not in binders:
+            raise InputError(f"--set names a plugin that this run does not use. {unknown('plugin', owner, binders)}")
+        binders[owner](settings.set)
+    _ = settings.size

@@ -1,0 +1,103 @@
+"""What differs between classification and segmentation: the loss and the scores."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from adakit.data.classes import IGNORED
+from adakit.settings import TaskName
+
+_PROBABILITY_BINS = 10_000
+
+
+@dataclass(frozen=True)
+class Task:
+    name: TaskName
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.name == "classification" else "miou"
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.name == "classification":
+            return F.cross_entropy(logits, labels, label_smoothing=0.1)
+        total = F.cross_entropy(upsampled(logits, labels.shape[-2:]), labels, ignore_index=IGNORED, reduction="sum")
+        return total / (labels != IGNORED).sum().clamp_min(1)  # the mean would be NaN if every pixel is ignored
+
+
+def upsampled(logits: Tensor, size: Sequence[int]) -> Tensor:
+    return F.interpolate(logits, tuple(size), mode="bilinear", align_corners=False)
+
+
+def most_likely(logits: Tensor, size: Sequence[int]) -> Tensor:
+    """One image's class map at `size`. Classes are enlarged a few at a time, so that large images fit in memory."""
+    best, classes = logits.new_full(tuple(size), -torch.inf), logits.new_zeros(tuple(size), dtype=torch.long)
+    group = max(1, 2**25 // best.numel())
+    for first in range(0, len(logits), group):
+        some = logits[None, first : first + group].contiguous(memory_format=torch.channels_last)
+        value, index = upsampled(some, size)[0].max(0)
+        classes, best = torch.where(value > best, index + first, classes), torch.maximum(value, best)
+    return classes
+
+
+class Scorer:
+    """Scores a stream of predictions in flat memory: it keeps counts, which scikit-learn takes as weights."""
+
+    def __init__(self, task: Task, names: Sequence[str], free_space: Sequence[int] = ()) -> None:
+        self.task, self.names, self.free_space = task, names, list(free_space)
+        self.pairs: Counter[int] = Counter()
+        self.free_space_counts = np.zeros(2 * _PROBABILITY_BINS)
+
+    def add(self, logits: Tensor, truths: Sequence[Tensor]) -> None:
+        """A batch's logits with its class indices, or with its masks at any size."""
+        if self.task.name == "classification":
+            self._count(torch.stack(list(truths)), logits.argmax(1).cpu())
+        else:
+            for own_logits, mask in zip(logits, truths, strict=True):
+                self._add_mask(own_logits, mask.to(logits.device))
+
+    def _count(self, truth: Tensor, predicted: Tensor) -> None:
+        pairs, counts = np.unique((truth * len(self.names) + predicted).cpu().numpy(), return_counts=True)
+        self.pairs.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+
+    def _add_mask(self, logits: Tensor, truth: Tensor) -> None:
+        scored = truth != IGNORED
+        self._count(truth[scored], most_likely(logits, truth.shape)[scored])
+        if self.free_space:
+            probability = upsampled(logits.softmax(0)[self.free_space].sum(0)[None, None], truth.shape)[0, 0]
+            bins = (probability * _PROBABILITY_BINS).long().clamp(0, _PROBABILITY_BINS - 1)
+            bins += _PROBABILITY_BINS * torch.isin(truth, truth.new_tensor(self.free_space))
+            self.free_space_counts += bins[scored].bincount(minlength=2 * _PROBABILITY_BINS).cpu().numpy()
+
+    def scores(self) -> dict[str, Any]:
+        """In percent. mIoU is over the classes present in the labels, which `per_class_iou` lists."""
+        from sklearn import metrics
+
+        truth, predicted = np.divmod(np.array(list(self.pairs)), len(self.names))
+        weight = np.array(list(self.pairs.values()))
+        accuracy = 100 * float(metrics.accuracy_score(truth, predicted, sample_weight=weight))
+        if self.task.name == "classification":
+            return {"accuracy": accuracy}
+        present = np.unique(truth).tolist()
+        ious = 100 * metrics.jaccard_score(truth, predicted, labels=present, average=None, sample_weight=weight)
+        scores = {
+            "miou": float(ious.mean()),
+            "pixel_accuracy": accuracy,
+            "per_class_iou": {self.names[index]: float(iou) for index, iou in zip(present, ious, strict=True)},
+            "absent_classes": [name for index, name in enumerate(self.names) if index not in present],
+        }
+        if self.free_space:
+            is_free, level = np.divmod(np.arange(2 * _PROBABILITY_BINS), _PROBABILITY_BINS)
+            precisions = [
+                metrics.average_precision_score(side, rank, sample_weight=self.free_space_counts)
+                for side, rank in ((is_free, level), (1 - is_free, -level))
+                if side @ self.free_space_counts
+            ]
+            scores["mean_average_precision"] = 100 * float(np.mean(precisions))
+        return scores

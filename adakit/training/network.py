@@ -1,0 +1,124 @@
+"""A model cut into a frozen trunk, an encoder and a head."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from adakit.backbone import is_pretrained, mark_pretrained
+from adakit.errors import InputError
+from adakit.features import Features, FeatureSpec, Rows, main_tensor, with_main
+from adakit.splitting import Cut, modules_called, split_at, undisturbed
+
+_BatchNorm = nn.modules.batchnorm._BatchNorm
+
+
+class Network:
+    """`example` is a batch of three inputs. `rebuild(outputs)` makes an untrained model of the same kind."""
+
+    def __init__(
+        self, model: nn.Module, split: str, freeze: str | None, example: Tensor, rebuild: Callable[[int], nn.Module]
+    ) -> None:
+        self.model, self.split, self.freeze, self.example, self.rebuild = model, split, freeze, example, rebuild
+        if freeze == split:
+            raise InputError("--freeze and --split name the same point, which leaves the encoder nothing to learn.")
+        *frozen, self.encoder, self.head = split_at(model, [Cut(at) for at in (freeze, split) if at], example[:2])
+        self.trunk: nn.Module = frozen[0] if frozen else nn.Identity()
+        if not list(self.encoder.parameters()):
+            raise InputError(f"The encoder has no weights to train before the split at {split}; see --freeze.")
+        with undisturbed(model), torch.no_grad():
+            self.eval()
+            inputs = [self.trunk(example[:count]) for count in (2, 3)]
+            features = [self.encoder(each) for each in inputs]
+            self.output_shape = self.head(features[0]).shape[1:]
+        self.input_rows, self.feature_rows = Rows.probe(*inputs), Rows.probe(*features)
+        height, width = example.shape[-2:]
+        self.features = FeatureSpec(tuple(main_tensor(features[0]).shape[1:]), (height, width), self._build_tail)
+
+    def eval(self) -> None:
+        for part in (self.model, self.trunk, self.encoder, self.head):
+            part.eval()
+
+    def train(self, keeps_statistics: Callable[[nn.Module], bool]) -> None:
+        self.encoder.train()
+        self.head.train()
+        self.trunk.eval().requires_grad_(False)
+        for module in self.model.modules():
+            if isinstance(module, _BatchNorm) and keeps_statistics(module):
+                module.eval()
+
+    def encode(self, source: Features, target: Features) -> tuple[Features, Features]:
+        """Both domains as one batch, so that BatchNorm treats them alike, unless the cuts forbid slicing it."""
+        if self.input_rows and self.feature_rows:
+            return self.feature_rows.halves(self.encoder(self.input_rows.join(source, target)))
+        return self.encoder(source), self.encoder(target)
+
+    def trained_state(self) -> dict[str, Tensor]:
+        """The model's `state_dict` without the frozen trunk, which can be loaded again."""
+        frozen = {id(tensor) for tensor in self.trunk.state_dict(keep_vars=True).values()}
+        state = self.model.state_dict(keep_vars=True)
+        return {name: tensor.detach() for name, tensor in state.items() if id(tensor) not in frozen}
+
+    def load_trained_state(self, state: Mapping[str, Tensor]) -> None:
+        self.model.load_state_dict(state, strict=False)
+
+    def _build_tail(self, outputs: int, drop: int) -> nn.Module:
+        # Swapping the last layer silently fails on models with several heads, so the model is built again.
+        twin = self.rebuild(outputs)
+        _copy_matching(self.model, twin)
+        cuts = [Cut(self.split)]
+        if drop:
+            cuts.append(Cut(self._last_weight_layers(twin, drop)[0], before=True))
+        return _Tail(split_at(twin, cuts, self.example[:2], verify=False)[1], self._blank_features)
+
+    def _last_weight_layers(self, model: nn.Module, count: int) -> list[str]:
+        paths = list(modules_called(model, self.example[:2]))
+        layers = [
+            path
+            for path in paths[paths.index(self.split) + 1 :]
+            if not list((module := model.get_submodule(path)).children())
+            and any(weight.ndim > 1 for weight in module.parameters())
+        ]
+        if len(layers) < count:
+            raise InputError(f"Cannot remove {count - 1} layers: {max(0, len(layers) - 1)} follow {self.split}.")
+        return layers[-count:]
+
+    def _blank_features(self, count: int) -> Features:
+        with undisturbed(self.model), torch.no_grad():
+            modes = self.trunk.training, self.encoder.training
+            features = self.encoder.eval()(self.trunk.eval()(self.example.new_zeros(count, *self.example.shape[1:])))
+            self.trunk.training, self.encoder.training = modes
+        return features
+
+
+class _Tail(nn.Module):
+    """The layers after the split, fed the main tensor alone.
+
+    Skips that also cross the cut come from a blank image: they would give the domain away where the adversarial
+    loss cannot act. BatchNorm keeps its statistics, since normalising a one-domain batch would hide the domain.
+    """
+
+    def __init__(self, layers: nn.Module, blank_features: Callable[[int], Features]) -> None:
+        super().__init__()
+        self.layers, self.blank_features = layers, functools.cache(blank_features)
+
+    def train(self, mode: bool = True) -> "_Tail":
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, _BatchNorm):
+                module.eval()
+        return self
+
+    def forward(self, features: Tensor) -> Tensor:
+        return main_tensor(self.layers(with_main(self.blank_features(len(features)), features)))
+
+
+def _copy_matching(model: nn.Module, twin: nn.Module) -> None:
+    originals = model.state_dict(keep_vars=True)
+    with torch.no_grad():
+        for name, tensor in twin.state_dict(keep_vars=True).items():
+            if name in originals and originals[name].shape == tensor.shape:
+                tensor.copy_(originals[name])
+                if is_pretrained(originals[name]):
+                    mark_pretrained(tensor)

@@ -1,0 +1,81 @@
+"""adakit's built-in components. They are found through the `adakit` entry point, like anyone's."""
+
+from adakit import Register, hookimpl
+
+_CLASSIFICATION, _SEGMENTATION = ("classification",), ("segmentation",)
+
+
+def _lazy(target: str) -> str:
+    return f"{__name__}.{target}"
+
+
+@hookimpl
+def adakit_backbones(register: Register) -> None:
+    register("alexnet", _lazy("backbones.alexnet:build"), "AlexNet, the paper's classifier", tasks=_CLASSIFICATION)
+    register("fcn_vgg16", _lazy("backbones.fcn:build"), "FCN-8s on VGG16, the paper's segmenter", tasks=_SEGMENTATION)
+    register("lenet", _lazy("backbones.lenet:build"), "LeNet for digits, trained from scratch", tasks=_CLASSIFICATION)
+    register("timm", _lazy("backbones.timm_models:build"), "timm:MODEL, to classify or segment", family=True)
+
+
+@hookimpl
+def adakit_split_points(register: Register) -> None:
+    register("alexnet", _lazy("backbones.alexnet:SPLIT_POINTS"), "The paper's layers, layer1 to layer7")
+    register("fcn_vgg16", _lazy("backbones.fcn:SPLIT_POINTS"), "pool1 to pool5, fc6, fc7")
+    register("lenet", _lazy("backbones.lenet:SPLIT_POINTS"), "pool1, pool2, fc1")
+    register("timm", _lazy("backbones.timm_models:split_points"), "Each stage or block, then trunk and neck")
+
+
+@hookimpl
+def adakit_losses(register: Register) -> None:
+    register("confusion", _lazy("losses:Confusion"), "The paper's: inverted labels on both domains")
+    register("minimax", _lazy("losses:Minimax"), "The negated discriminator loss")
+    register("grl", _lazy("losses:Minimax"), "Gradient reversal, another name for minimax")
+    register("uniform", _lazy("losses:Uniform"), "Tzeng's confusion: towards an undecided discriminator")
+    register("least_squares", _lazy("losses:LeastSquares"), "Squared error, with inverted labels")
+
+
+@hookimpl
+def adakit_discriminators(register: Register) -> None:
+    register("global", _lazy("discriminators:Global"), "A copy of the layers after the split, with one output")
+    register("patch", _lazy("discriminators:Patch"), "One output for each location of a map or token grid")
+    register("mlp", _lazy("discriminators:Mlp"), "A small perceptron on pooled features")
+
+
+@hookimpl
+def adakit_extras(register: Register) -> None:
+    register("minibatch", _lazy("extras:Minibatch"), "Minibatch discrimination")
+    register("noise", _lazy("extras:Noise"), "Annealed noise on the discriminator's input")
+    register("label_smoothing", _lazy("extras:LabelSmoothing"), "Soft domain labels")
+    register("spectral_norm", _lazy("extras:SpectralNorm"), "Spectral normalisation of the discriminator's weights")
+
+
+@hookimpl
+def adakit_methods(register: Register) -> None:
+    register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
+
+
+@hookimpl
+def adakit_augmentations(register: Register) -> None:
+    register("none", _lazy("augmentations:none"), "The images as they are")
+    register("plain", _lazy("augmentations:Plain"), "Random crops, and flips for segmentation")
+    register("appearance", _lazy("augmentations:Appearance"), "plain, and gamma, gain, tint, saturation, blur, noise")
+
+
+@hookimpl
+def adakit_datasets(register: Register) -> None:
+    for name, priority, summary in (
+        ("scenes", 90, "scenes:LIGHT, synthetic streets: overcast, sunny, evening or night"),
+        ("torchvision", 90, "torchvision:NAME, a data set of torchvision"),
+        ("npz", 80, "NumPy arrays of images, with labels or masks"),
+        ("video", 80, "Frames of a video file (extra: opencv)"),
+        ("lists", 80, "List files and CSV"),
+        ("robotcar", 70, "An Oxford RobotCar traversal, with places from position (extra: opencv)"),
+        ("cityscapes", 70, "Cityscapes and ACDC"),
+        ("kitti", 70, "KITTI road"),
+        ("voc", 70, "Pascal VOC segmentation"),
+        ("labelme", 60, "LabelMe polygons"),
+        ("coco", 50, "COCO JSON (extra: coco)"),
+        ("masks", 20, "Images with masks"),
+        ("folders", 0, "Class folders, or unlabelled images"),
+    ):
+        register(name, _lazy(f"readers.{name}:read"), summary, priority=priority)

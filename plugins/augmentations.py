@@ -1,0 +1,56 @@
+"""Augmentations of whole batches on the training device, with different randomness for each image."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional as F
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+def none() -> None:
+    """No transform at all, which tells adakit that one cached view is enough."""
+
+
+class Plain:
+    """A crop of at least `crop` of each side, enlarged again.
+
+    By default only images with masks are flipped: a mirrored digit, sign or place may be another class.
+    """
+
+    def __init__(self, crop: Share = 0.75, flip: bool | None = None) -> None:
+        self.crop, self.flip = crop, flip
+
+    def __call__(self, images: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        count = len(images)
+        scale = torch.empty(count, 1).uniform_(self.crop, 1).repeat(1, 2)
+        shift = (2 * torch.rand(count, 2) - 1) * (1 - scale)
+        if masks is not None if self.flip is None else self.flip:
+            scale[:, 0] *= 2 * torch.randint(2, (count,)) - 1
+        affine = torch.cat([scale.diag_embed(), shift[:, :, None]], 2).to(images.device)
+        grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+        if masks is not None:
+            masks = F.grid_sample(masks[:, None].float(), grid, "nearest", "border", align_corners=False)[:, 0].long()
+        return F.grid_sample(images, grid, "bilinear", "border", align_corners=False), masks
+
+
+class Appearance(Plain):
+    """Also what light, weather and cameras change, scaled by `strength`."""
+
+    def __init__(self, crop: Share = 0.75, flip: bool | None = None, strength: NonNegativeFloat = 1.0) -> None:
+        super().__init__(crop, flip)
+        self.strength = strength
+
+    def __call__(self, images: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        images, masks = super().__call__(images, masks)
+
+        def draw(low: float, high: float, channels: int = 1) -> Tensor:
+            return self.strength * torch.empty(len(images), channels, 1, 1).uniform_(low, high).to(images.device)
+
+        grey = images.mean(1, keepdim=True)
+        blurred = F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+        images = images.lerp(blurred, draw(-1, 1).clamp(0, 1)).lerp(grey, draw(-0.3, 1).clamp(max=1))
+        images = images.clamp(0, 1) ** draw(-0.5, 0.7).exp() * (draw(-0.9, 0.3) + draw(-0.15, 0.15, 3)).exp()
+        return (images + torch.randn_like(images) * draw(-0.03, 0.03).clamp(min=0)).clamp(0, 1), masks

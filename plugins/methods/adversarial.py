@@ -1,0 +1,50 @@
+"""Wulfmeier, Bewley and Posner 2017: train the encoder to confuse a domain discriminator."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from adakit import Extra, Judgement, Method, MethodContext, Step
+
+_DEFAULT_BOUNDS = {"classification": 1.0, "segmentation": 0.1}
+
+
+class Adversarial(Method):
+    """`bound` caps the adversarial gradient at that multiple of the task's; the weight rises over the first `ramp`
+    of the adapting steps. With `bound=inf` and `ramp=0` this is the paper's fixed weight.
+    """
+
+    def __init__(
+        self,
+        context: MethodContext,
+        bound: PositiveFloat | None = None,
+        ramp: Annotated[float, Field(ge=0, le=1)] = 0.2,
+    ) -> None:
+        super().__init__()
+        settings = context.settings
+        self.loss = settings.create("loss", settings.loss)
+        self.discriminator = settings.create("discriminator", settings.disc, context.features)
+        for name in settings.extra:
+            self.discriminator = settings.create("extra", name, self.discriminator, context.features)
+        self.extras = [module for module in self.discriminator.modules() if isinstance(module, Extra)]
+        self.weight = self.loss.weight if settings.lambda_ is None else settings.lambda_
+        self.bound, self.ramp = bound or _DEFAULT_BOUNDS[context.task], ramp
+
+    def forward(self, step: Step) -> dict[str, Tensor]:
+        judgement = self.judge(*step.detached_features, step.progress)
+        right = (judgement.source > 0).float().mean() + (judgement.target <= 0).float().mean()
+        step.record("discriminator_accuracy", 50 * right)
+        weight = self.weight * (min(1.0, step.progress / self.ramp) if self.ramp else 1.0)
+        return {
+            "discriminator": self.loss.discriminator(judgement),
+            "adversarial": step.encoder_only(weight * self.loss.encoder(judgement), self.bound),
+        }
+
+    def judge(self, source: Tensor, target: Tensor, progress: float) -> Judgement:
+        for extra in self.extras:
+            extra.progress = progress
+        judgement = Judgement(self.discriminator(source), self.discriminator(target), self.discriminator, source, target)
+        for extra in self.extras:
+            judgement = extra.adjust(judgement)
+        return judgement
