@@ -43,8 +43,7 @@ class Callbacks(Callback):
 
 def tracked(items: Iterable[T], name: str, total: int, callback: Callback) -> Iterator[T]:
     """`items`, reported as a phase."""
-    if total:
-        callback.on_phase(name, 0, total)
+    callback.on_phase(name, 0, total)
     for done, item in enumerate(items, 1):
         yield item
         callback.on_progress(done)

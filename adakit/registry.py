@@ -76,7 +76,7 @@ def convert(value: Any, kind: Any, name: str) -> Any:
 class Registry:
     def __init__(self) -> None:
         self.plugins: list[Plugin] = []
-        self.failures: dict[str, str] = {}
+        self.failures: dict[tuple[str, str], str] = {}
 
     def add(self, module: object, provider: str) -> None:
         """Take all of a module's components or, if one of its hooks raises, none."""
@@ -100,7 +100,7 @@ class Registry:
             try:
                 self.add(entry.load(), provider)
             except Exception as error:
-                self.failures[f"{provider} ({entry.value})"] = f"{type(error).__name__}: {error}"
+                self.failures[provider, entry.value] = f"{type(error).__name__}: {error}"
 
     def of_kind(self, kind: str) -> list[Plugin]:
         return [plugin for plugin in self.plugins if plugin.kind == kind]
@@ -113,7 +113,7 @@ class Registry:
             providers = " and ".join(each.provider for each in matches)
             raise InputError(f"The {kind} {name!r} is registered by both {providers}. Uninstall or rename one.")
         if not matches:
-            failed = "".join(f"\n{provider} failed to load: {why}" for provider, why in self.failures.items())
+            failed = "".join(f"\n{provider} failed to load: {why}" for (provider, _), why in self.failures.items())
             raise InputError(f"{unknown(kind, name, [each.name for each in plugins])}{failed}")
         return matches[0]
 

@@ -22,7 +22,9 @@ class Global(nn.Module):
             with torch.no_grad():
                 self.eval()(next(self.tail.parameters(), torch.zeros(())).new_zeros(2, *features.shape))
         else:
-            added = [each for i in range(layers) for each in (nn.ReLU(), nn.Linear(width, width if i + 1 < layers else 1))]
+            added = [
+                each for i in range(layers) for each in (nn.ReLU(), nn.Linear(width, width if i + 1 < layers else 1))
+            ]
             self.top = nn.Sequential(*added)
 
     def forward(self, features: Tensor) -> Tensor:

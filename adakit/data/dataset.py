@@ -15,7 +15,8 @@ from adakit.errors import InputError, unknown
 from adakit.settings import TaskName
 
 # HEIC cannot be decoded, but a photo in it must be refused by name, not passed over like a stray file.
-IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .ppm .pgm .pbm .pnm .gif .avif .heic".split())
+_ENDINGS = "jpg jpeg jpe jfif png webp bmp tif tiff ppm pgm pbm pnm gif avif heic"
+IMAGE_SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
 _PART = re.compile(r"(train|val|test)(ing|id|idation|\d{4}|_ref|_extra|annot|_labels|_masks|_images)?", re.IGNORECASE)
 _PREFERRED_PARTS = {"train": ("train", "val", "test"), "test": ("test", "val", "train")}
 Role = Literal["train", "test", "all"]

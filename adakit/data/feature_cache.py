@@ -36,7 +36,9 @@ def view_bytes(feed: ImageFeed, rows: Rows) -> int:
 
 def _record_type(feed: ImageFeed, rows: Rows) -> np.dtype[Any]:
     """One image's features and, since augmentation moves it, its mask."""
-    fields = [(f"{i}", _stored(each).dtype, _stored(each).shape[1:]) for i, each in enumerate(rows.tensors(rows.example))]
+    fields = [
+        (f"{i}", _stored(each).dtype, _stored(each).shape[1:]) for i, each in enumerate(rows.tensors(rows.example))
+    ]
     return np.dtype(fields + ([("mask", np.dtype(np.int16), feed.size)] if feed.images.has_masks else []), align=True)
 
 
@@ -82,9 +84,13 @@ class CachedFeed:
             self.files[view].seek(index * self.record.itemsize)
             self.files[view].readinto(row)  # type: ignore[attr-defined]
         records, backbone, images = buffer.view(self.record)[:, 0], self.feed.backbone, self.feed.images
-        tensors = [torch.from_numpy(records[f"{i}"].copy()).to(backbone.device) for i in range(sum(self.rows.per_image))]
+        tensors = [
+            torch.from_numpy(records[f"{i}"].copy()).to(backbone.device) for i in range(sum(self.rows.per_image))
+        ]
         layout = backbone.memory_format
-        tensors = [each.permute(0, 3, 1, 2).contiguous(memory_format=layout) if each.ndim == 4 else each for each in tensors]
+        tensors = [
+            each.permute(0, 3, 1, 2).contiguous(memory_format=layout) if each.ndim == 4 else each for each in tensors
+        ]
         labels = None
         if images.labelled:
             truths = records["mask"].copy() if images.has_masks else [images.items[index].index for index in indices]

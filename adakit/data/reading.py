@@ -28,7 +28,9 @@ def read_dataset(request: DataRequest, options: Mapping[str, Any]) -> Dataset:
         named = [reader for reader in readers if request.location.startswith(f"{reader.name}:")]
         if not named and not os.path.exists(path):
             raise InputError(f"{request.location} does not exist.")
-        readers, request = (named, request) if named else (readers, dataclasses.replace(request, location=path, part=part))
+        readers, request = (
+            (named, request) if named else (readers, dataclasses.replace(request, location=path, part=part))
+        )
     for reader in readers:
         try:
             read = reader.bind(options)
@@ -61,7 +63,9 @@ class DataReader:
         groups = {location: items for location in locations if (items := self._inspect(location, role, labelled))}
         with_labels = {place: items for place, items in groups.items() if _label_kinds(items)}
         if with_labels:
-            self.problems += [f"{place} has no labels, unlike the rest." for place in groups if place not in with_labels]
+            self.problems += [
+                f"{place} has no labels, unlike the rest." for place in groups if place not in with_labels
+            ]
             try:
                 self._index_labels(with_labels)
             except InputError as error:

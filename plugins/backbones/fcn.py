@@ -97,14 +97,20 @@ def build(request: BackboneRequest, fc_width: Annotated[int, Field(ge=1, le=_FUL
 
 def _converted(state: dict[str, Tensor], fc_width: int) -> dict[str, Tensor]:
     """VGG16's weights, under timm's or torchvision's names, with its two fully connected layers as convolutions."""
-    fc6, fc7 = ("pre_logits.fc1", "pre_logits.fc2") if "pre_logits.fc1.bias" in state else ("classifier.0", "classifier.3")
+    fc6, fc7 = (
+        ("pre_logits.fc1", "pre_logits.fc2") if "pre_logits.fc1.bias" in state else ("classifier.0", "classifier.3")
+    )
     if f"{fc6}.weight" not in state or state[f"{fc6}.weight"].numel() != _FULL_WIDTH * 512 * 49:
         return state
     kept = torch.arange(fc_width) * _FULL_WIDTH // fc_width
     taps = state[f"{fc6}.weight"].view(_FULL_WIDTH, 512, 49)[kept].unbind(2)
     fc7_weight = state[f"{fc7}.weight"].flatten(1)[kept][:, kept] * (_FULL_WIDTH / fc_width) ** 0.5
-    return state | {f"fc6.tap{tap}": weight for tap, weight in enumerate(taps)} | {
-        "fc6.bias": state[f"{fc6}.bias"][kept],
-        "fc7.weight": fc7_weight[:, :, None, None],
-        "fc7.bias": state[f"{fc7}.bias"][kept],
-    }
+    return (
+        state
+        | {f"fc6.tap{tap}": weight for tap, weight in enumerate(taps)}
+        | {
+            "fc6.bias": state[f"{fc6}.bias"][kept],
+            "fc7.weight": fc7_weight[:, :, None, None],
+            "fc7.bias": state[f"{fc7}.bias"][kept],
+        }
+    )

@@ -28,13 +28,18 @@ def build(request: BackboneRequest, width: PositiveInt | None = None) -> Backbon
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         if isinstance(error, InputError):
             raise
-        raise InputError(f"timm:{request.variant} cannot take {size[0]}x{size[1]} images ({error}); see --image-size.") from error
+        raise InputError(
+            f"timm:{request.variant} cannot take {size[0]}x{size[1]} images ({error}); see --image-size."
+        ) from error
     if request.task == "classification":
         model: nn.Module = Classifier(trunk, outputs[0].shape[1], request.classes, width or 256)
         recipe = Recipe()
     else:
         levels = [FeatureSpec(tuple(output.shape[1:]), size) for output in outputs]
-        model, recipe = Segmenter(trunk, levels, request.classes, width or 128), Recipe(steps=600, batch_size=8, lr=2e-3)
+        model, recipe = (
+            Segmenter(trunk, levels, request.classes, width or 128),
+            Recipe(steps=600, batch_size=8, lr=2e-3),
+        )
     backbone = Backbone(model, Preprocessing(size, tuple(config.mean), tuple(config.std)), ("neck",))
     stages = [name for name in split_points(backbone) if name.startswith("stage")]
     splits = ("neck", *stages[-2:-1], *stages[-1:])
@@ -86,7 +91,9 @@ def _image_size(request: BackboneRequest, config: Any) -> tuple[int, int]:
 
 
 @torch.no_grad()
-def _trunk(request: BackboneRequest, img_size: tuple[int, int] | None, example: Tensor) -> tuple[nn.Module, list[Tensor]]:
+def _trunk(
+    request: BackboneRequest, img_size: tuple[int, int] | None, example: Tensor
+) -> tuple[nn.Module, list[Tensor]]:
     """The model without its classifier, and what it makes of the example."""
     options: dict[str, Any] = {"num_classes": 0, "img_size": img_size}
     if request.task == "classification":
@@ -100,9 +107,13 @@ def _trunk(request: BackboneRequest, img_size: tuple[int, int] | None, example: 
 def _segmentation_options(name: str, options: dict[str, Any], example: Tensor) -> dict[str, Any]:
     """Several depths of features where timm offers them; else the last map or tokens, unpooled."""
     with contextlib.suppress(RuntimeError, AssertionError, TypeError, AttributeError), torch.device("meta"):
-        reductions = [entry["reduction"] for entry in timm.create_model(name, features_only=True, **options).feature_info.info]
+        reductions = [
+            entry["reduction"] for entry in timm.create_model(name, features_only=True, **options).feature_info.info
+        ]
         last = len(reductions) - 1
-        levels = [last // 2, last] if len(set(reductions)) == 1 else [i for i, r in enumerate(reductions) if r >= 8][-3:]
+        levels = (
+            [last // 2, last] if len(set(reductions)) == 1 else [i for i, r in enumerate(reductions) if r >= 8][-3:]
+        )
         return {"features_only": True, "out_indices": tuple(dict.fromkeys(levels or [last]))}
     return {"global_pool": ""}
 
@@ -112,13 +123,19 @@ def _create(request: BackboneRequest, **options: Any) -> nn.Module:
         # timm would load a file that does not fit without complaint, so it is tried strictly on the whole model.
         whole = timm.create_model(request.variant, num_classes=0, img_size=options["img_size"])
         state = adakit.read_weights(request.weights)
-        convert = getattr(sys.modules[timm.models.model_entrypoint(request.variant).__module__], "checkpoint_filter_fn", None)
+        convert = getattr(
+            sys.modules[timm.models.model_entrypoint(request.variant).__module__], "checkpoint_filter_fn", None
+        )
         if convert and len(inspect.signature(convert).parameters) > 1:
             with contextlib.suppress(KeyError):
                 state = convert(state, whole)
         adakit.load_weights(whole, state, request.weights)
         overlay = {"state_dict": whole.state_dict(), "custom_load": False}
-        return timm.create_model(request.variant, pretrained=True, pretrained_cfg_overlay=overlay, **options) if options.keys() - {"num_classes", "img_size"} else whole
+        return (
+            timm.create_model(request.variant, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+            if options.keys() - {"num_classes", "img_size"}
+            else whole
+        )
     if request.pretrained:
         with adakit.downloading(f"timm:{request.variant}"):
             return timm.create_model(request.variant, pretrained=True, **options)

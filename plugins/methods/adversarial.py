@@ -44,7 +44,9 @@ class Adversarial(Method):
     def judge(self, source: Tensor, target: Tensor, progress: float) -> Judgement:
         for extra in self.extras:
             extra.progress = progress
-        judgement = Judgement(self.discriminator(source), self.discriminator(target), self.discriminator, source, target)
+        judgement = Judgement(
+            self.discriminator(source), self.discriminator(target), self.discriminator, source, target
+        )
         for extra in self.extras:
             judgement = extra.adjust(judgement)
         return judgement

@@ -1,7 +1,8 @@
 """Class folders, unlabelled folders, and single images."""
 
-import os
+import posixpath
 from collections import defaultdict
+from pathlib import PurePosixPath
 
 from adakit import DataRequest, Dataset, Sample, is_image
 
@@ -12,7 +13,7 @@ def read(request: DataRequest) -> Dataset | None:
     names = request.images
     if not names:
         return None
-    shared = os.path.commonprefix([names[0].split("/")[:-1], names[-1].split("/")[:-1]])  # type: ignore[list-item]
+    shared = PurePosixPath(posixpath.commonpath([posixpath.dirname(name) for name in names])).parts
     where = f" under {'/'.join(shared)}" if shared else ""
     below = [name.split("/")[len(shared) :] for name in names]
     flat = all(len(parts) == 1 for parts in below)

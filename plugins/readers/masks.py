@@ -30,7 +30,9 @@ def read(request: DataRequest) -> Dataset | None:
         if len(own) == 1:
             dataset.samples.append(Sample(request.full(name), mask=own[0]))
         else:
-            dataset.problems.append(f"{request.full(name)} has {'several masks: ' + ', '.join(own) if own else 'no mask'}.")
+            dataset.problems.append(
+                f"{request.full(name)} has {'several masks: ' + ', '.join(own) if own else 'no mask'}."
+            )
     spare = [masks[key][0] for key in sorted(masks.keys() - map(_key, images))]
     if spare:
         dataset.notes.append(f"{len(spare)} masks have no image and are passed over, such as {spare[0]}.")

@@ -27,7 +27,9 @@ def read(request: DataRequest) -> Dataset | None:
     if light not in _LIGHTS:
         raise unknown("light", light or "", _LIGHTS)
     part = request.choose_part(_FRAMES)
-    names = {f"scenes/{light}/{part}/{place}_{frame}": place for place in range(PLACES) for frame in range(_FRAMES[part])}
+    names = {
+        f"scenes/{light}/{part}/{place}_{frame}": place for place in range(PLACES) for frame in range(_FRAMES[part])
+    }
     return Dataset(
         f"synthetic street scenes, {light}, {part} part",
         [Sample(name, f"place_{place:02}", name) for name, place in names.items()],

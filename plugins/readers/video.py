@@ -1,2 +1,38 @@
-def read(request):
-    return None
+"""A video file as unlabelled images."""
+
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+from pydantic import PositiveInt
+
+from adakit import DataRequest, Dataset, InputError, Sample, open_file, require
+
+_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+
+
+def read(request: DataRequest, frames: PositiveInt = 2000) -> Dataset | None:
+    """Takes at most `frames` frames, evenly spaced. They wait on disk, since seeking in a video is slow and inexact."""
+    if request.path.suffix.lower() not in _SUFFIXES or request.path.is_dir():
+        return None
+    cv2 = require("cv2", "opencv", f"Reading the video {request.location}")
+    capture = cv2.VideoCapture(request.location)
+    store = tempfile.TemporaryDirectory(prefix="adakit-frames-")
+    stride = max(1, -(-int(capture.get(cv2.CAP_PROP_FRAME_COUNT)) // frames))
+    kept, count = [], 0
+    while capture.grab():
+        if count % stride == 0:
+            pixels = cv2.cvtColor(capture.retrieve()[1], cv2.COLOR_BGR2RGB)
+            Image.fromarray(pixels).save(Path(store.name, f"{count:06}"), "JPEG", quality=95, subsampling=0)
+            kept.append(count)
+        if len(kept) > frames:  # the header's count was wrong or missing
+            kept, stride = kept[::2], 2 * stride
+        count += 1
+    capture.release()
+    if not kept:
+        raise InputError(f"{request.location} is damaged, or not a video that OpenCV can decode.")
+    return Dataset(
+        f"video, {len(kept)} of its {count} frames",
+        [Sample(f"{request.location}#{number:06}") for number in kept],
+        open_image=lambda name: open_file(str(Path(store.name, name.rpartition("#")[2]))),
+    )

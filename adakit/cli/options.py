@@ -1,0 +1,33 @@
+"""Flags made from the definitions in `Settings`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from adakit.settings import FIELDS, is_repeatable
+
+
+def setting_options(*keys: str) -> Callable[[Any], Any]:
+    """Adds a flag for each of these settings, or for all. Values stay text here; `load_settings` checks them."""
+
+    def decorate(command: Any) -> Any:
+        for key in reversed(keys or list(FIELDS)):
+            definition, flag = FIELDS[key], key.replace("_", "-")
+            help_text, default = definition.metadata["help"], definition.default
+            if isinstance(default, bool):
+                option = click.option(f"--{flag}/--no-{flag}", definition.name, default=None, help=help_text)
+            else:
+                if isinstance(default, str | int | float | tuple) and default != ():
+                    help_text += f" Default: {', '.join(default) if isinstance(default, tuple) else default}."
+                metavar, multiple = definition.metadata["metavar"], is_repeatable(definition)
+                option = click.option(f"--{flag}", definition.name, metavar=metavar, multiple=multiple, help=help_text)
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user typed."""
+    return {name: value for name, value in flags.items() if value is not None and value != ()}

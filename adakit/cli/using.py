@@ -1,0 +1,79 @@
+"""The commands that look at data, with or without a model."""
+
+import json
+from typing import Any
+
+import click
+
+import adakit
+from adakit.cli.options import given, setting_options
+from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
+from adakit.settings import load_settings
+
+_READING = ("bit_depth", "skip_unreadable", "workers", "set")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@setting_options("free_space", "device", *_READING)
+def evaluate(run: str, paths: tuple[str, ...], as_json: bool, device: str | None, **flags: Any) -> None:
+    """Score a run's model on labelled data."""
+    from adakit.cli.progress import progress
+
+    with progress() as display:
+        scores = adakit.load(run, device or "auto").evaluate(*paths, callback=display, **given(flags))
+    if as_json:
+        print(json.dumps(scores, indent=2))
+    else:
+        shown = [name for name in METRIC_TITLES if name in scores]
+        print_table(["images", *(METRIC_TITLES[name] for name in shown)], [[scores["images"], *map(scores.get, shown)]])
+        print_class_ious({"IoU": scores})
+
+
+@click.command()
+@click.argument("run")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", required=True, help="Where predictions.csv, or masks and overlays, go.")
+@click.option("--overwrite", is_flag=True, help="Replace earlier predictions there.")
+@setting_options("device", *_READING)
+def predict(run: str, paths: tuple[str, ...], out: str, overwrite: bool, device: str | None, **flags: Any) -> None:
+    """Label images with a run's model."""
+    from adakit.cli.progress import progress
+    from adakit.runs.predictions import write_predictions
+
+    with progress() as display:
+        model = adakit.load(run, device or "auto")
+        images = model.read(paths, labelled=False, callback=display, **given(flags))
+        written = write_predictions(model, images, out, overwrite, display)
+    print(f"Predictions for {len(images):,} images are in {written}")
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--sheet", metavar="FILE.png", help="Where the contact sheet goes. Default: a temporary file.")
+@setting_options("classes", "ignore_index", "task", *_READING)
+def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:
+    """Show how data is read, and every problem in it.
+
+    The first labelled path gives the classes, as the source does in a run.
+    """
+    from adakit.cli.progress import progress
+    from adakit.data.overview import contact_sheet, describe, label_counts
+    from adakit.data.reading import DataReader
+
+    settings = load_settings(target=paths, **given(flags))
+    with progress() as display:
+        reader = DataReader(settings, display)
+        sets = {location: reader.read([location], "train", labelled=True) for location in settings.target}
+    sets = {location: images for location, images in sets.items() if images}
+    for location, images in sets.items():
+        print(f"{location}\n{describe(images)}")
+        if images.labelled and reader.classes:
+            print_table(*label_counts(images, reader.classes))
+        print()
+    if sets:
+        print(f"Contact sheet: {contact_sheet(list(sets.values()), reader.classes, sheet)}")
+    reader.raise_problems()
+    print("No problems found.")

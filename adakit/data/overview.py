@@ -1,0 +1,70 @@
+"""What `adakit check` shows of a set."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageOps
+
+from adakit.data.classes import IGNORED, ClassMap
+from adakit.data.image_set import ImageSet
+from adakit.data.images import describe_value
+from adakit.data.overlays import class_colours, overlay
+from adakit.errors import InputError
+
+_COLUMNS, _ROWS_PER_SET, _TILE, _CAPTION = 8, 3, (160, 120), 18
+
+
+def describe(images: ImageSet) -> str:
+    sizes = Counter((item.facts.height, item.facts.width) for item in images.items)
+    common = ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common(4))
+    others = f" and {len(sizes) - 4:,} more" if len(sizes) > 4 else ""
+    copies = len(images) - len({item.facts.digest for item in images.items})
+    text = f"{images.items[0].dataset.layout}: {len(images):,} images. Sizes (HxW): {common}{others}."
+    return text + (f" {copies:,} are copies of others." if copies else "")
+
+
+def label_counts(images: ImageSet, classes: ClassMap) -> tuple[list[str], list[list[Any]]]:
+    """The titles and rows of a table."""
+    counts = images.class_counts()
+    if not images.has_masks:
+        return ["class", "images"], [[name, counts[index]] for index, name in enumerate(classes.names)]
+    meanings = images.items[0].mask_indices or {}
+    rows = [
+        [name, ", ".join(describe_value(v) for v in sorted(meanings) if meanings[v] == index)[:60], counts[index]]
+        for index, name in (*enumerate(classes.names), (IGNORED, "(ignored or unknown)"))
+    ]
+    return ["class", "mask values", "pixels"], rows
+
+
+def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str | None) -> str:
+    """Evenly spaced images of each set, as they are read, with their class or mask. Returns the file's path."""
+    (width, height), per_set = _TILE, _COLUMNS * _ROWS_PER_SET
+    rows = []
+    for images in sets:
+        shown = images.items[:: -(-len(images) // per_set)]
+        rows += [(shown[start : start + _COLUMNS], images.bit_depth) for start in range(0, len(shown), _COLUMNS)]
+    sheet = Image.new("RGB", (_COLUMNS * (width + 4), len(rows) * (height + _CAPTION)), "white")
+    for row, (items, bit_depth) in enumerate(rows):
+        for column, item in enumerate(items):
+            tile = ImageOps.contain(item.picture(bit_depth), _TILE)
+            if classes and item.mask_indices and item.sample.mask:
+                tile = overlay(tile, item.truth(tile.size[::-1]).numpy(), class_colours(len(classes.names)))
+            left, top = column * (width + 4), row * (height + _CAPTION)
+            sheet.paste(tile, (left, top))
+            caption = item.sample.label or os.path.basename(item.sample.image)
+            ImageDraw.Draw(sheet).text(
+                (left, top + tile.height + 2), caption[:28].encode(errors="replace").decode(), "black"
+            )
+    try:
+        with (
+            open(path, "xb")
+            if path
+            else tempfile.NamedTemporaryFile(prefix="adakit-", suffix=".png", delete=False) as file
+        ):
+            sheet.save(file, "PNG")
+    except OSError as error:
+        raise InputError(f"Cannot write --sheet {path}: {error.strerror}.") from error
+    return file.name
