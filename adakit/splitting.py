@@ -55,8 +55,8 @@ def split_at(model: nn.Module, cuts: Sequence[Cut], example: Tensor, verify: boo
     for deep in (False, True):
         try:
             with undisturbed(model):
-                by_mode = [_trace_parts(model.train(mode), cuts, deep) for mode in (True, False)]
-                parts = [Part(*pair, follows_a_cut=i > 0) for i, pair in enumerate(zip(*by_mode, strict=True))]
+                training, evaluation = (_trace_parts(model.train(mode), cuts, deep) for mode in (True, False))
+                parts = [Part(*pair, i > 0) for i, pair in enumerate(zip(training, evaluation, strict=True))]
                 if verify:
                     _verify(model, parts, example)
         except InputError:

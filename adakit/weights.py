@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,6 +13,7 @@ from adakit.errors import InputError
 
 def read_weights(path: str) -> dict[str, Tensor]:
     """A state dict from a safetensors or PyTorch file, bare or under a training checkpoint's usual key."""
+    state: Any
     try:
         if path.endswith(".safetensors"):
             state = safetensors.torch.load_file(path)

@@ -123,7 +123,7 @@ def read_classes(path: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if len(lines) > MAX_CLASSES + 10:
         raise InputError(f"{path} lists more classes than the limit of {MAX_CLASSES:,}.")
-    if lines and all(_COLOUR_LINE.fullmatch(line) and not re.search("[,;|]", line) for line in lines):
+    if lines and all(_COLOUR_LINE.fullmatch(line) and not re.search('[,;|"]', line) for line in lines):
         rows = [(number, line.split()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     else:
         rows = read_rows(path, text, _is_colour_row)

@@ -32,10 +32,13 @@ def open_file(path: str) -> Image.Image:
         image = None
     if image is None or image.width * image.height > MAX_PIXELS:
         raise InputError(f"more pixels than the limit of {MAX_PIXELS:,}")
+    if image.format == "TIFF" and image.mode != "RGB" and orientation(image) != 1:
+        image.filename = ""  # with a name, Pillow maps the file into memory at the rotated size and scrambles it
     return image
 
 
 def orientation(image: Image.Image) -> int:
+    """The turn that is still to be made; Pillow turns a TIFF as it loads."""
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
@@ -91,7 +94,7 @@ def mask_values(mask: Image.Image) -> np.ndarray:
     if len(mask.getbands()) == 1:
         return np.asarray(mask).astype(np.int32)
     red, green, blue = np.moveaxis(np.asarray(mask.convert("RGB")).astype(np.int32), -1, 0)
-    return colour_value(red, green, blue)
+    return np.asarray(colour_value(red, green, blue))
 
 
 def turned(values: np.ndarray, exif_orientation: int) -> np.ndarray:

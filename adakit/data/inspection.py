@@ -71,9 +71,8 @@ def _examine(dataset: Dataset, sample: Sample, bit_depth: int | None) -> Facts |
     current = sample.image
     try:
         with (dataset.open_image or images.open_file)(sample.image) as stored:
-            deep = images.is_16_bit(stored)
+            deep, orientation = images.is_16_bit(stored), images.orientation(stored)
             picture = images.as_viewed(stored, bit_depth)
-            orientation = images.orientation(stored)
         peak = int(np.asarray(picture).max()) if deep else None
         facts = Facts(_digest(picture.size, picture.tobytes()), picture.height, picture.width, peak)
         if sample.mask is None:
@@ -150,7 +149,7 @@ class _Memory:
     def get(self, stamp: bytes | None) -> Facts | None:
         with contextlib.suppress(sqlite3.Error):
             for (text,) in self.store.execute("SELECT facts FROM facts WHERE stamp = ?", (stamp,)).fetchall():
-                return Facts(*(tuple(value) if isinstance(value, list) else value for value in json.loads(text)))
+                return Facts._make(tuple(value) if isinstance(value, list) else value for value in json.loads(text))
         return None
 
     def put(self, stamp: bytes | None, facts: Facts) -> None:

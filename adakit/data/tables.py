@@ -11,11 +11,11 @@ from adakit.errors import InputError
 def read_rows(path: str | Path, text: str, is_data: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
     """The numbered rows that are not blank, split by the delimiter under which most of them look like data."""
     readings = []
-    for delimiter in ",;\t|":
+    for delimiter in "\t,;|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
         readings.append([(line, cells) for line, cells in rows if any(cells)])
-    return max(readings, key=lambda rows: sum(1 + (len(cells) > 1) for _, cells in rows if is_data(cells)))
+    return max(readings, key=lambda rows: sum(min(2, sum(map(bool, cells))) for _, cells in rows if is_data(cells)))

@@ -125,7 +125,7 @@ class Model:
     def read(self, paths: Sequence[Any], labelled: bool, callback: Callback, **settings: Any) -> ImageSet:
         """Checked data, read with the run's classes."""
         given = {name: value for name, value in settings.items() if value is not None}
-        chosen = load_settings(**{"bit_depth": self.card.bit_depth, "target": list(paths)} | given)
+        chosen = load_settings(None, **{"bit_depth": self.card.bit_depth, "target": list(paths)} | given)
         reader = DataReader(chosen, callback, self.card.classes)
         images = reader.read(chosen.target, "test" if labelled else "all", labelled)
         reader.raise_problems()

@@ -70,7 +70,9 @@ class Network:
         cuts = [Cut(self.split)]
         if drop:
             cuts.append(Cut(self._last_weight_layers(twin, drop)[0], before=True))
-        return _Tail(split_at(twin, cuts, self.example[:2], verify=False)[1], self._blank_features)
+        encoder, tail = split_at(twin, cuts, self.example[:2], verify=False)[:2]
+        encoder.eval()
+        return _Tail(tail, lambda count: encoder(self.example.new_zeros(count, *self.example.shape[1:])))
 
     def _last_weight_layers(self, model: nn.Module, count: int) -> list[str]:
         paths = list(modules_called(model, self.example[:2]))
@@ -84,13 +86,6 @@ class Network:
             raise InputError(f"Cannot remove {count - 1} layers: {max(0, len(layers) - 1)} follow {self.split}.")
         return layers[-count:]
 
-    def _blank_features(self, count: int) -> Features:
-        with undisturbed(self.model), torch.no_grad():
-            modes = self.trunk.training, self.encoder.training
-            features = self.encoder.eval()(self.trunk.eval()(self.example.new_zeros(count, *self.example.shape[1:])))
-            self.trunk.training, self.encoder.training = modes
-        return features
-
 
 class _Tail(nn.Module):
     """The layers after the split, fed the main tensor alone.
@@ -101,7 +96,7 @@ class _Tail(nn.Module):
 
     def __init__(self, layers: nn.Module, blank_features: Callable[[int], Features]) -> None:
         super().__init__()
-        self.layers, self.blank_features = layers, functools.cache(blank_features)
+        self.layers, self.blank_features = layers, functools.cache(torch.no_grad()(blank_features))
 
     def train(self, mode: bool = True) -> "_Tail":
         super().train(mode)

@@ -29,7 +29,8 @@ def read(request: DataRequest) -> Dataset | None:
 
     def mask_of(image: str, ids: str) -> str:
         path = _IMAGE.sub(lambda match: f"_{_MASK_NAMES[match[1]]}_{ids}.png", image)
-        return by_name.get(os.path.basename(path)) or with_folder(path, _MASK_NAMES)
+        usual = with_folder(path, _MASK_NAMES)
+        return usual if os.path.exists(usual) else by_name.get(os.path.basename(path), usual)
 
     ids = next((ids for ids in _LEGENDS if os.path.exists(mask_of(request.full(names[0]), ids))), "labelIds")
     return paired(request, "Cityscapes layout", names, lambda image: mask_of(image, ids), _LEGENDS[ids])
