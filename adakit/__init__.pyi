@@ -1,10 +1,3 @@
-from .errors import InputError as InputError
-from .errors import RunError as RunError
-from .errors import UnsuitableFeatures as UnsuitableFeatures
-from .errors import require as require
-from .errors import unknown as unknown
-from .hookspecs import Register as Register
-from .hookspecs import hookimpl as hookimpl
 from .backbone import Backbone as Backbone
 from .backbone import BackboneRequest as BackboneRequest
 from .backbone import Preprocessing as Preprocessing
@@ -20,7 +13,14 @@ from .data.images import colour_value as colour_value
 from .data.images import from_array as from_array
 from .data.images import open_file as open_file
 from .data.tables import read_rows as read_rows
+from .errors import InputError as InputError
+from .errors import RunError as RunError
+from .errors import UnsuitableFeatures as UnsuitableFeatures
+from .errors import require as require
+from .errors import unknown as unknown
 from .features import FeatureSpec as FeatureSpec
+from .hookspecs import Register as Register
+from .hookspecs import hookimpl as hookimpl
 from .runs.adapt import adapt as adapt
 from .runs.model import Model as Model
 from .runs.model import Prediction as Prediction
@@ -33,6 +33,7 @@ from .training.adversary import DomainLoss as DomainLoss
 from .training.adversary import Extra as Extra
 from .training.adversary import GradientReversal as GradientReversal
 from .training.adversary import Judgement as Judgement
+from .training.evidence import Evidence as Evidence
 from .training.method import Method as Method
 from .training.method import MethodContext as MethodContext
 from .training.method import Step as Step

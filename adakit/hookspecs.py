@@ -56,7 +56,10 @@ def adakit_extras(register: Register) -> None:
 
 @hookspec
 def adakit_methods(register: Register) -> None:
-    """Subclasses of `Method`, built as `(context: MethodContext)`. Trait: `tasks`."""
+    """Subclasses of `Method`, built as `(context: MethodContext)`.
+
+    Traits: `tasks`; `candidates=True` if the target instead maps each task to the tuples of methods to choose among.
+    """
 
 
 @hookspec
@@ -74,6 +77,11 @@ def adakit_augmentations(register: Register) -> None:
     Images are floats from 0 to 1, N x 3 x H x W. Masks are N x H x W class indices with -1 for ignored pixels,
     or None. Draw from torch's global generator, which adakit seeds.
     """
+
+
+@hookspec
+def adakit_validators(register: Register) -> None:
+    """Functions `(evidence: Evidence) -> float`, in points. The candidate with the highest sum is delivered."""
 
 
 @hookspec

@@ -22,6 +22,7 @@ HOOKS = {
     "method": "adakit_methods",
     "dataset": "adakit_datasets",
     "augmentation": "adakit_augmentations",
+    "validator": "adakit_validators",
     "callback": "adakit_callbacks",
 }
 
@@ -43,6 +44,11 @@ class Plugin:
         except Exception as error:
             raise InputError(f"The {self.kind} {self.name!r} from {self.provider} failed to load: {error}") from error
 
+    def options(self) -> dict[str, inspect.Parameter]:
+        target = self.load()
+        parameters = inspect.signature(target, eval_str=True).parameters if callable(target) else {}
+        return {name: each for name, each in parameters.items() if each.default is not each.empty}
+
     def bind(self, options: Mapping[str, Any]) -> Callable[..., Any]:
         """The target with those of `options` ("plugin.option" to value) that are its own, checked and converted."""
         factory = self.load()
@@ -50,8 +56,7 @@ class Plugin:
         given = {key.removeprefix(prefix): value for key, value in options.items() if key.startswith(prefix)}
         if not given:
             return factory
-        parameters = inspect.signature(factory, eval_str=True).parameters
-        known = {name: each for name, each in parameters.items() if each.default is not each.empty}
+        known = self.options()
         for name, value in given.items():
             if name not in known:
                 raise unknown(f"option of {self.name}", name, known)

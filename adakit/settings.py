@@ -46,13 +46,19 @@ class Settings:
     freeze: str | None = _setting(None, "NAME", "Train nothing up to this split point, or 'none'.")
     image_size: str | None = _setting(None, "HxW", "Size that images are resized to.")
 
-    method: tuple[str, ...] = _setting(("adversarial",), "NAME", "How to adapt. Several combine.")
+    method: tuple[str, ...] = _setting(
+        ("auto",), "NAME", "How to adapt; several combine. --loss or --disc alone means adversarial."
+    )
     loss: str = _setting("confusion", "NAME", "The adversarial loss.")
     disc: str = _setting("global", "NAME", "The domain discriminator.")
     extra: tuple[str, ...] = _setting((), "NAME", "A wrapper around the discriminator. Several stack.")
     lambda_: float | None = _setting(None, "X", "Weight of the adversarial loss. Default: the loss's own.", least=0)
     set: Mapping[str, Any] = field(
         default_factory=dict, metadata={"metavar": "PLUGIN.OPTION=VALUE", "help": "An option of a plugin."}
+    )
+
+    validator: tuple[str, ...] = _setting(
+        ("neighbours", "source", "collapse"), "NAME", "A label-free score; their sum picks the model to deliver."
     )
 
     augment: str = _setting("appearance", "NAME", "none, plain, appearance or a plugin's name.")
@@ -107,6 +113,8 @@ def load_settings(config: str | os.PathLike[str] | None = None, **keywords: Any)
         except InputError as error:
             raise InputError(f"{config}: {error}") from error
         values = saved | values | {"set": {**saved.get("set", {}), **values.get("set", {})}}
+    if "loss" in values or "disc" in values:
+        values.setdefault("method", ("adversarial",))
     settings = Settings(**values)
     _check_together(settings)
     return settings
@@ -188,11 +196,18 @@ def _options(value: Any) -> dict[str, Any]:
 def _check_together(settings: Settings) -> None:
     if settings.weights and not settings.pretrained:
         raise InputError("Give either --weights or --no-pretrained, not both.")
-    if not settings.method:
-        raise InputError("The setting 'method' needs at least one name.")
+    if not (settings.method and settings.validator):
+        raise InputError("The settings 'method' and 'validator' each need at least one name.")
+    choosers = [
+        plugin for name in settings.method if (plugin := registry().find("method", name)).traits.get("candidates")
+    ]
+    chosen_among = [
+        name for plugin in choosers for groups in plugin.load().values() for group in groups for name in group
+    ]
     chosen = {
         "backbone": [settings.backbone],
-        "method": settings.method,
+        "method": [*settings.method, *chosen_among],
+        "validator": settings.validator,
         "loss": [settings.loss],
         "discriminator": [settings.disc],
         "extra": settings.extra,

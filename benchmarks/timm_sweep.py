@@ -68,7 +68,7 @@ def split_and_train(model: str, task: TaskName = "classification") -> str:
     )
     feed, schedule = Noise(network, task), Schedule(2, 0, 2, lr=1e-4, clip=5, batchnorm="keep", seed=0)
     for disc in ("global", "patch"):
-        methods = build_methods(load_settings(disc=disc, set=["adversarial.ramp=0"]), task, 3, network)
+        methods = build_methods(load_settings(disc=disc, set=["adversarial.ramp=0"]), ["adversarial"], task, network)
         trainer = Trainer(network, Task(task), schedule, Phase("adapted", range(2), feed, feed, methods))
         before = {part: [weight.sum().item() for weight in own] for part, own in trainer.parts.items()}
         trainer.run(Callback())

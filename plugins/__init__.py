@@ -51,7 +51,24 @@ def adakit_extras(register: Register) -> None:
 
 @hookimpl
 def adakit_methods(register: Register) -> None:
+    register("auto", _lazy("methods.auto:CANDIDATES"), "Train several methods and deliver the best", candidates=True)
     register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
+    for name, target, summary in (
+        ("cdan", "conditional:Conditional", "An adversary that also sees the predicted classes"),
+        ("mcc", "confidence:MinimumClassConfusion", "Minimum class confusion on the target"),
+        ("entropy", "confidence:Entropy", "Information maximisation on the target"),
+        ("min_entropy", "confidence:MinimumEntropy", "Entropy minimisation, for targets that lack classes"),
+        ("mmd", "moments:MaximumMeanDiscrepancy", "Match the features' kernel means"),
+        ("coral", "moments:Coral", "Match the features' covariances"),
+    ):
+        register(name, _lazy(f"methods.{target}"), summary, tasks=_CLASSIFICATION)
+
+
+@hookimpl
+def adakit_validators(register: Register) -> None:
+    register("neighbours", _lazy("validators:neighbours"), "How far alike target images get alike classes")
+    register("source", _lazy("validators:source_score"), "The score on held-out source images")
+    register("collapse", _lazy("validators:collapse"), "Vetoes a model that has stopped predicting most classes")
 
 
 @hookimpl

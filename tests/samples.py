@@ -9,7 +9,14 @@ from adakit.callbacks import Callback
 from adakit.data.reading import DataReader
 from adakit.settings import load_settings
 
-QUICK = {"backbone": "lenet", "image_size": "16x16", "steps": 6, "batch_size": 4, "augment": "plain", "device": "cpu"}
+QUICK = {
+    "backbone": "lenet",
+    "image_size": "16x16",
+    "steps": 6,
+    "batch_size": 4,
+    "augment": "plain",
+    "method": "adversarial",
+}
 QUICK_FLAGS = [part for key, value in QUICK.items() for part in (f"--{key.replace('_', '-')}", str(value))]
 
 

@@ -47,7 +47,7 @@ def test_a_run_stopped_in_every_phase_ends_with_the_same_weights_and_log(train, 
         train(**STATEFUL, out=out, callbacks=[At("warm-up", 1, ctrl_c)])
     with pytest.raises(adakit.InputError, match="adakit resume"):
         adakit.load(out)
-    for stop in (At("source_only", 7, ctrl_c), At("adapted", 4, ctrl_c), At("adapted", 6, crash)):
+    for stop in (At("source_only", 7, ctrl_c), At("adversarial", 4, ctrl_c), At("adversarial", 6, crash)):
         with pytest.raises((KeyboardInterrupt, MemoryError)):
             adakit.resume(out, callbacks=[stop])
     resumed, whole = adakit.resume(out.rename(tmp_path / "moved")), train(**STATEFUL)
@@ -95,7 +95,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    fill = At("adapted", 4, lambda: monkeypatch.setattr(os, "fsync", full))
+    fill = At("adversarial", 4, lambda: monkeypatch.setattr(os, "fsync", full))
     with pytest.raises(adakit.RunError, match="No space left"):
         train(out=tmp_path / "full", checkpoint_seconds=0, callbacks=[fill])
     monkeypatch.undo()
@@ -107,7 +107,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, monkeypatch):
 def test_resuming_on_changed_data_is_refused(train, tmp_path):
     source = class_folders(tmp_path / "source")
     with pytest.raises(KeyboardInterrupt):
-        train(source=source, out=tmp_path / "run", callbacks=[At("adapted", 3, ctrl_c)])
+        train(source=source, out=tmp_path / "run", callbacks=[At("adversarial", 3, ctrl_c)])
     save(source / "red" / "new.png")
     with pytest.raises(adakit.InputError, match="source has changed"):
         adakit.resume(tmp_path / "run")

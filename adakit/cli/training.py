@@ -10,8 +10,6 @@ from adakit.cli.options import given, setting_options
 from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
 from adakit.settings import load_settings
 
-_ROW_TITLES = {"source_only": "source only", "adapted": "adapted", "oracle": "upper bound"}
-
 
 @click.command()
 @click.option("--config", metavar="FILE.toml", help="Settings from a file; flags override it.")
@@ -38,13 +36,16 @@ def resume(run: str) -> None:
 
 
 def _print_results(results: Mapping[str, Any]) -> None:
-    details = {title: results["details"][name] for name, title in _ROW_TITLES.items() if results[name]}
-    with_free_space = any("mean_average_precision" in scores for scores in details["adapted"].values())
+    adapted = results["adapted"]["candidate"]
+    titles = {"source_only": "source only", adapted: f"adapted ({adapted})", "oracle": "upper bound"}
+    details = {titles.get(name, f"also tried: {name}"): own for name, own in results["details"].items()}
+    details = dict(sorted(details.items(), key=lambda row: row[0].startswith("also")))
+    with_free_space = any("mean_average_precision" in scores for scores in details["source only"].values())
     metrics = [results["metric"], *(["mean_average_precision"] if with_free_space else [])]
     columns = [(domain, metric) for metric in metrics for domain in ("source", "target")]
     print_table(
         ["", *(f"{domain} {METRIC_TITLES[metric]}" for domain, metric in columns)],
         ([title, *(own.get(domain, {}).get(metric) for domain, metric in columns)] for title, own in details.items()),
     )
-    print_class_ious({f"target IoU, {title}": own["target"] for title, own in details.items() if "target" in own})
+    print_class_ious({f"target IoU: {title}": own["target"] for title, own in details.items() if "target" in own})
     print(f"\n{results['verdict']}\nThe run is in {results['run']}")

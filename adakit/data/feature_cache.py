@@ -1,7 +1,6 @@
 """A frozen trunk's features, computed once for a few views of each image and kept on disk."""
 
 import hashlib
-import math
 import os
 import weakref
 from collections.abc import Sequence
@@ -109,9 +108,3 @@ class CachedFeed:
                 records["mask"] = labels.cpu().numpy()
             stream.write(records.tobytes())
             self.callback.on_progress(indices.stop)
-
-
-def default_views(images: int, draws: int) -> int:
-    """More views for fewer images, and none where training would not even use each view once."""
-    views = min(8, max(2, math.floor(3200 / images)))
-    return views if views * images < draws else 0

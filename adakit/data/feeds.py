@@ -1,7 +1,7 @@
 """Batches for the encoder: decoded, augmented on the device, and through the frozen trunk."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,6 +13,14 @@ from adakit.features import Features
 
 Augmentation = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor | None]]
 _DECODED_BYTES = 128 * 2**20
+
+
+class Feed(Protocol):
+    """Inputs as the encoder takes them, with their labels if they have any."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]: ...
 
 
 def as_batch(pixels: Sequence[np.ndarray], device: torch.device) -> Tensor:
@@ -63,7 +71,7 @@ class ImageFeed:
 
 
 class Subset:
-    def __init__(self, feed: Any, indices: Sequence[int]) -> None:
+    def __init__(self, feed: Feed, indices: Sequence[int]) -> None:
         self.feed, self.indices = feed, indices
 
     def __len__(self) -> int:

@@ -15,12 +15,13 @@ from adakit.devices import choose_device
 from adakit.errors import InputError
 from adakit.features import Features
 from adakit.randomness import private_generators
+from adakit.runs.candidates import candidates
 from adakit.runs.setup import build_methods, schedule_of, with_schedule
 from adakit.settings import load_settings
 from adakit.splitting import modules_called
 from adakit.tasks import Task
 from adakit.training.cuts import CutPoints
-from adakit.training.loop import Phase, Trainer
+from adakit.training.loop import WARM_UP, Phase, Trainer
 from adakit.training.network import Network
 
 _SETTINGS = (
@@ -37,7 +38,7 @@ def adapt(
     `source` yields `(input, class index or mask)` and `target` yields inputs, or tuples that start with one.
     `split` and `freeze` are module paths. Give `pretrained=False` for a model that is not trained yet.
     """
-    chosen = load_settings(**settings)
+    chosen = load_settings(None, **{"method": "adversarial"} | settings)
     for name in settings:
         if name.rstrip("_") not in _SETTINGS:
             raise InputError(f"adapt does not take {name!r}. It takes: {', '.join(_SETTINGS)}.")
@@ -59,10 +60,13 @@ def adapt(
         labelled = _DatasetFeed(
             source, network, default_ignored if chosen.ignore_index is None else chosen.ignore_index
         )
+        (names, *others) = candidates(chosen, task.name).values()
+        if others:
+            raise InputError("adapt trains one candidate: name its methods, such as method='mcc'.")
         schedule = schedule_of(with_schedule(chosen, Recipe(), len(source)))
-        build_methods(chosen, task.name, classes, network)  # so that a bad choice is refused before the warm-up
-        Trainer(network, task, schedule, Phase("warm-up", range(schedule.warmup_steps), labelled)).run(callback)
-        methods = build_methods(chosen, task.name, classes, network)
+        build_methods(chosen, names, task.name, network)  # so that a bad choice is refused before the warm-up
+        Trainer(network, task, schedule, Phase(WARM_UP, range(schedule.warmup_steps), labelled)).run(callback)
+        methods = build_methods(chosen, names, task.name, network)
         steps = range(schedule.warmup_steps, schedule.steps)
         Trainer(network, task, schedule, Phase("adapted", steps, labelled, _DatasetFeed(target, network), methods)).run(
             callback
@@ -88,7 +92,7 @@ class _DatasetFeed:
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def batch(self, indices: Sequence[int]) -> tuple[Features, Any]:
+    def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]:
         items, device = [self.dataset[index] for index in indices], self.network.example.device
         with torch.no_grad():
             features = self.network.trunk(torch.stack([_input(item) for item in items]).to(device))

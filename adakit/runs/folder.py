@@ -49,6 +49,7 @@ class RunFolder:
         self.path = Path(path)
         self.config, self.results = self.path / "config.toml", self.path / "results.json"
         self.metrics, self.state = self.path / "metrics.jsonl", self.path / "state"
+        self.inputs = self.state / "inputs.json"
 
     @classmethod
     def new(cls, out: str | None) -> "RunFolder":
@@ -91,13 +92,17 @@ class RunFolder:
         versions = {name: metadata.version(name) for name in ("adakit", "torch", "torchvision", "timm")}
         write_text(self.config, tomli_w.dumps(settings.as_table() | {"versions": {"format": FORMAT, **versions}}))
 
+    def require_readable_state(self) -> None:
+        """Names a newer format before its settings, which this release may not know, are read."""
+        if self.inputs.exists():
+            read_versioned(self.inputs)
+
     def require_same_inputs(self, fingerprints: Mapping[str, str]) -> None:
         """Notes what the run starts from, and refuses to resume from anything else."""
-        path = self.state / "inputs.json"
-        if not path.exists():
+        if not self.inputs.exists():
             self.state.mkdir(exist_ok=True)
-            write_versioned(path, fingerprints)
-        saved = read_versioned(path)
+            write_versioned(self.inputs, fingerprints)
+        saved = read_versioned(self.inputs)
         for name, fingerprint in fingerprints.items():
             if saved.get(name) != fingerprint:
                 raise InputError(f"The {name} has changed since {self.path} began. Restore it, or start a new run.")

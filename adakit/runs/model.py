@@ -25,7 +25,7 @@ from adakit.devices import choose_device
 from adakit.errors import InputError
 from adakit.files import replacing
 from adakit.randomness import private_generators
-from adakit.registry import convert
+from adakit.registry import convert, registry
 from adakit.runs.folder import RunFolder, read_versioned, write_versioned
 from adakit.runs.scoring import score
 from adakit.settings import Settings, load_settings
@@ -48,8 +48,11 @@ class ModelCard:
 
     @classmethod
     def of(cls, settings: Settings, backbone: Backbone, classes: ClassMap) -> "ModelCard":
-        family = settings.backbone.partition(":")[0]
-        options = {key: value for key, value in settings.set.items() if key.startswith(f"{family}.")}
+        plugin = registry().find("backbone", settings.backbone)
+        # Defaults are written out, so that the model still loads once they have changed.
+        defaults = {f"{plugin.name}.{name}": option.default for name, option in plugin.options().items()}
+        options = {key: value for key, value in defaults.items() if isinstance(value, int | float | str)}
+        options |= {key: value for key, value in settings.set.items() if key in defaults}
         return cls(settings.backbone, options, backbone.preprocessing, classes, settings.bit_depth, settings.free_space)
 
 

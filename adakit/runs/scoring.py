@@ -23,6 +23,11 @@ def free_space_indices(classes: ClassMap, names: Sequence[str]) -> list[int]:
         raise InputError(f"--free-space: {error}") from error
 
 
+def require_finite(output: Tensor) -> None:
+    if not output.isfinite().all():
+        raise RunError("Training diverged: the network's output is not finite. Try a lower --lr.")
+
+
 @torch.no_grad()
 def score(
     logits_of: Callable[[Sequence[int]], Tensor],
@@ -37,8 +42,7 @@ def score(
     callback.on_phase("scoring", 0, len(images))
     for indices in chunks(len(images), size):
         logits = logits_of(indices)
-        if not logits.isfinite().all():
-            raise RunError("Training diverged: the network's output is not finite. Try a lower --lr.")
+        require_finite(logits)
         scorer.add(logits, [images.items[index].truth().long() for index in indices])
         callback.on_progress(indices.stop)
     return scorer.scores()

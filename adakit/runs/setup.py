@@ -10,7 +10,7 @@ from torch import nn
 from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.randomness import reseed
-from adakit.registry import registry
+from adakit.runs.candidates import candidates
 from adakit.runs.data import RunData
 from adakit.settings import Settings, TaskName
 from adakit.training.cuts import CutPoints
@@ -59,7 +59,8 @@ def build_network(settings: Settings, data: RunData, device: torch.device) -> tu
         freeze = settings.freeze or points.default_freeze(split)
         network = Network(backbone.model, points.path(split), points.frozen_path(freeze), backbone.example(3), rebuild)
         try:
-            build_methods(settings, task, classes, network)
+            for names in candidates(settings, task).values():
+                build_methods(settings, names, task, network)
         except UnsuitableFeatures:
             if not splits:
                 raise
@@ -68,13 +69,10 @@ def build_network(settings: Settings, data: RunData, device: torch.device) -> tu
             return backbone, network, dataclasses.replace(settings, split=split, freeze=freeze, image_size=image_size)
 
 
-def build_methods(settings: Settings, task: TaskName, classes: int, network: Network) -> Sequence[Method]:
-    for name in settings.method:
-        if task not in registry().find("method", name).traits.get("tasks", (task,)):
-            raise InputError(f"The method {name!r} does not fit {task}.")
+def build_methods(settings: Settings, names: Sequence[str], task: TaskName, network: Network) -> Sequence[Method]:
     reseed(settings.seed, "methods")
-    context = MethodContext(settings, task, classes, network.features)
-    return [settings.create("method", name, context).to(network.example.device) for name in settings.method]
+    context = MethodContext(settings, task, network.output_shape[0], network.features)
+    return [settings.create("method", name, context).to(network.example.device) for name in names]
 
 
 def with_schedule(settings: Settings, recipe: Recipe, images: int) -> Settings:

@@ -2,16 +2,21 @@
 
 import dataclasses
 
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
 from adakit.backbone import Backbone
 from adakit.cache import cache_limit
 from adakit.callbacks import Callback
-from adakit.data.feature_cache import CachedFeed, default_views, trunk_key, view_bytes
-from adakit.data.feeds import ImageFeed
+from adakit.data.feature_cache import CachedFeed, trunk_key, view_bytes
+from adakit.data.feeds import Feed, ImageFeed
 from adakit.data.image_set import ImageSet
 from adakit.settings import Settings
 from adakit.training.network import Network
 
 _SETS_IN_A_RUN = 4
+_MOST_VIEWS = 8
+_OPERATIONS_A_SET = 10**13  # about 100 s on two cores
 
 
 class Supply:
@@ -21,18 +26,25 @@ class Supply:
         options = {key: value for key, value in settings.set.items() if key.startswith(f"{settings.augment}.")}
         self.augmentation_key = settings.augment, sorted(options.items())
         self.trunk_key = trunk_key(network.trunk, backbone) if network.freeze else ""
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            network.trunk.eval()(network.example[:1])
+        self.trunk_operations = max(1, counter.get_total_flops())
 
-    def for_training(self, images: ImageSet, draws: int) -> ImageFeed | CachedFeed:
+    def for_training(self, images: ImageSet, draws: int) -> Feed:
         """`draws` is how many images training will take from it."""
-        views = default_views(len(images), draws) if self.settings.views is None else self.settings.views
+        views = self.settings.views
+        if views is None:
+            affordable = _OPERATIONS_A_SET // (len(images) * self.trunk_operations)
+            views = min(_MOST_VIEWS, max(2 if images.labelled else 1, affordable)) if self.augment else 1
+            views *= views * len(images) < draws  # a cache is no use if training would not even read it once
         return self._feed(images, views if self.augment else min(views, 1))
 
-    def for_scoring(self, images: ImageSet) -> ImageFeed | CachedFeed:
+    def for_scoring(self, images: ImageSet) -> Feed:
         """Without labels, so that a test set that is also the target shares its features."""
         unlabelled = [dataclasses.replace(item, index=None, mask_indices=None) for item in images.items]
         return self._feed(dataclasses.replace(images, items=unlabelled), int(self.settings.views != 0))
 
-    def _feed(self, images: ImageSet, views: int) -> ImageFeed | CachedFeed:
+    def _feed(self, images: ImageSet, views: int) -> Feed:
         feed, rows = ImageFeed(images, self.backbone, self.network.trunk, self.augment), self.network.input_rows
         if not (self.trunk_key and rows and views):
             return feed

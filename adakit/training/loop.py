@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from adakit.backbone import is_pretrained
 from adakit.callbacks import Callback
+from adakit.data.feeds import Feed
 from adakit.errors import RunError
 from adakit.features import Features
 from adakit.randomness import batch_indices, reseed
@@ -19,14 +20,7 @@ from adakit.training.network import Network
 
 PRETRAINED_LR_SCALE = 0.1
 MAX_BAD_STEPS = 10
-
-
-class Feed(Protocol):
-    """Training data as the encoder takes it: augmented, and through the frozen trunk."""
-
-    def __len__(self) -> int: ...
-
-    def batch(self, indices: Sequence[int]) -> tuple[Features, Any]: ...
+WARM_UP = "warm-up"
 
 
 @dataclass(frozen=True)
@@ -67,7 +61,8 @@ class Trainer:
             {"params": [each for each in weights if is_pretrained(each) == pretrained], "scale": scale}
             for pretrained, scale in ((False, 1.0), (True, PRETRAINED_LR_SCALE))
         ]
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+        # With the usual momentum of 0.9, encoder and discriminator overshoot each other and circle.
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.5, 0.99), weight_decay=0.01, fused=True)
         self.buffers = [*network.encoder.buffers(), *network.head.buffers(), *self.methods.buffers()]
 
     def run(self, callback: Callback, between_steps: Callable[[], None] = lambda: None) -> None:

@@ -90,7 +90,7 @@ def build(request: BackboneRequest, fc_width: Annotated[int, Field(ge=1, le=_FUL
         Preprocessing(request.fit_size(360 * 480, multiple=8)),
         splits=("pool4",),
         pretrained=("features", "fc6", "fc7") if request.pretrained else (),
-        recipe=Recipe(steps=120, batch_size=8, lr=1e-3 if request.pretrained else 1e-4),
+        recipe=Recipe(steps=120, epochs=6, batch_size=8, lr=1e-3 if request.pretrained else 1e-4),
         channels_last=True,
     )
 

@@ -32,7 +32,7 @@ class Adversarial(Method):
         self.bound, self.ramp = bound or _DEFAULT_BOUNDS[context.task], ramp
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        judgement = self.judge(*step.detached_features, step.progress)
+        judgement = self.judge(*self.judged(step), step.progress)
         right = (judgement.source > 0).float().mean() + (judgement.target <= 0).float().mean()
         step.record("discriminator_accuracy", 50 * right)
         weight = self.weight * (min(1.0, step.progress / self.ramp) if self.ramp else 1.0)
@@ -40,6 +40,10 @@ class Adversarial(Method):
             "discriminator": self.loss.discriminator(judgement),
             "adversarial": step.encoder_only(weight * self.loss.encoder(judgement), self.bound),
         }
+
+    def judged(self, step: Step) -> tuple[Tensor, Tensor]:
+        """What the discriminator sees of the source and of the target."""
+        return step.detached_features
 
     def judge(self, source: Tensor, target: Tensor, progress: float) -> Judgement:
         for extra in self.extras:

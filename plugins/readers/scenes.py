@@ -10,12 +10,12 @@ from adakit import DataRequest, Dataset, Sample, unknown
 PLACES, HEIGHT, WIDTH = 20, 64, 96
 _FRAMES = {"train": 8, "test": 4}
 _SUPERSAMPLING = 2
-# The sky, the gain of each channel, gamma, the depth of shadows, and sensor noise.
+# The sky, the gain of each channel, gamma, the depth of shadows, sensor noise, and the road's glare.
 _LIGHTS = {
-    "overcast": ((190, 195, 200), (1.0, 1.0, 1.0), 1.0, 0.0, 0.01),
-    "sunny": ((90, 150, 235), (1.3, 1.2, 1.0), 1.15, 0.55, 0.01),
-    "evening": ((250, 170, 150), (0.62, 0.40, 0.36), 1.15, 0.4, 0.03),
-    "night": ((20, 25, 60), (0.26, 0.24, 0.30), 1.3, 0.3, 0.04),
+    "overcast": ((190, 195, 200), (1.0, 1.0, 1.0), 1.0, 0.0, 0.01, 0.0),
+    "sunny": ((90, 150, 235), (1.3, 1.2, 1.0), 1.15, 0.55, 0.01, 0.1),
+    "evening": ((250, 200, 180), (0.8, 0.55, 0.45), 1.15, 0.3, 0.02, 0.7),
+    "night": ((60, 70, 140), (0.3, 0.3, 0.4), 1.3, 0.3, 0.03, 0.5),
 }
 
 
@@ -44,7 +44,7 @@ def read(request: DataRequest) -> Dataset | None:
 def _scene(name: str) -> tuple[np.ndarray, np.ndarray]:
     """The place fixes the street. The viewpoint, cars and shadows differ in every frame, part and light."""
     _, light, _, numbers = name.split("/")
-    sky, gain, gamma, shadow, noise = _LIGHTS[light]
+    sky, gain, gamma, shadow, noise, glare = _LIGHTS[light]
     place, frame = np.random.default_rng(int(numbers.split("_")[0])), np.random.default_rng(list(name.encode()))
     size = WIDTH * _SUPERSAMPLING, HEIGHT * _SUPERSAMPLING
     picture, mask, shade = Image.new("RGB", size, sky), Image.new("L", size), Image.new("L", size)
@@ -60,11 +60,12 @@ def _scene(name: str) -> tuple[np.ndarray, np.ndarray]:
     def box(left: float, top: float, width: float, height: float) -> list[float]:
         return at((left, top), (left + width, top), (left + width, top + height), (left, top + height))
 
-    horizon, vanishing, breadth = place.uniform(0.42, 0.55), place.uniform(0.3, 0.7), place.uniform(0.3, 0.6)
-    paint(box(-0.2, horizon, 1.4, 0.8), place.integers((90, 105, 80), (140, 150, 125)))
-    road = (vanishing - 0.04, horizon), (vanishing + 0.04, horizon), (0.5 + breadth, 1.2), (0.5 - breadth, 1.2)
-    paint(at(*road), np.full(3, frame.integers(75, 105)), free=1)
-    paint(at((vanishing, horizon + 0.05), (0.51, 1.2), (0.49, 1.2)), (215, 215, 205), free=1)
+    horizon, vanishing, breadth = place.uniform(0.42, 0.55), place.uniform(0.3, 0.7), place.uniform(0.4, 0.7)
+    paint(box(-0.2, horizon, 1.4, 0.8), place.integers((90, 125, 60), (150, 170, 110)))
+    lane = frame.uniform(0.1, 0.9)
+    road = (vanishing - 0.06, horizon), (vanishing + 0.06, horizon), (lane + breadth, 1.2), (lane - breadth, 1.2)
+    paint(at(*road), (1 - glare) * frame.integers(75, 105) + glare * np.array(sky), free=1)
+    paint(at((vanishing, horizon + 0.05), (lane + 0.01, 1.2), (lane - 0.01, 1.2)), (215, 215, 205), free=1)
     left = -0.15
     while left < 1.15:
         width, height, colour = place.uniform(0.1, 0.24), place.uniform(0.12, 0.42), place.integers(70, 210, 3)

@@ -1,0 +1,48 @@
+"""Methods that sharpen the predictions on the target."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from adakit import Method, MethodContext, Step
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+class MinimumClassConfusion(Method):
+    """Jin et al. 2020: penalise probability that pairs of classes share, trusting confident images more."""
+
+    def __init__(
+        self, context: MethodContext, weight: NonNegativeFloat = 1.0, temperature: PositiveFloat = 2.5
+    ) -> None:
+        super().__init__()
+        self.weight, self.temperature = weight, temperature
+
+    def forward(self, step: Step) -> dict[str, Tensor]:
+        logits = step.target_logits / self.temperature
+        probabilities, trust = logits.softmax(1), 1 + entropy(logits.detach()).neg().exp()
+        # Only the confusion matrix's diagonal and row sums are needed, and the trust's scale cancels.
+        own_share = (trust @ probabilities.square()) / (trust @ probabilities).clamp_min(1e-12)
+        return {"class_confusion": self.weight * (1 - own_share).mean()}
+
+
+class Entropy(Method):
+    """Entropy minimisation. With `diversity`, information maximisation: the batch should also use every class."""
+
+    def __init__(
+        self, context: MethodContext, weight: NonNegativeFloat = 0.3, diversity: NonNegativeFloat = 1.0
+    ) -> None:
+        super().__init__()
+        self.weight, self.diversity = weight, diversity
+
+    def forward(self, step: Step) -> dict[str, Tensor]:
+        logits = step.target_logits
+        spread = entropy(torch.logsumexp(logits.log_softmax(1), 0, keepdim=True))[0]
+        return {"entropy": self.weight * (entropy(logits).mean() - self.diversity * spread)}
+
+
+class MinimumEntropy(Entropy):
+    def __init__(self, context: MethodContext, weight: NonNegativeFloat = 0.3) -> None:
+        super().__init__(context, weight, diversity=0)
