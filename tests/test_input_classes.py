@@ -30,7 +30,7 @@ def test_folders_that_differ_only_in_case_are_refused(tmp_path):
 
 
 def test_a_class_that_the_source_lacks_is_named(tmp_path, day):
-    with pytest.raises(InputError, match="source lacks. Unknown class 'purple'"):
+    with pytest.raises(InputError, match=r"source lacks\. Unknown class 'purple'"):
         read(day, class_folders(tmp_path, ["red", "purple"]))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 from collections.abc import Sequence
 
 import torch
@@ -50,6 +51,7 @@ def build_network(settings: Settings, data: RunData, device: torch.device) -> tu
     size = backbone.preprocessing.size
 
     def rebuild(outputs: int) -> nn.Module:
+        gc.collect()  # traced graphs hold cycles, and with them the last copy's weights
         return build(classes=outputs, image_size=size).to(device).model
 
     points = CutPoints(backbone.model, split_points(settings.backbone, backbone), backbone.example(2))
@@ -57,8 +59,10 @@ def build_network(settings: Settings, data: RunData, device: torch.device) -> tu
     while True:
         split = splits.pop(0)
         freeze = settings.freeze or points.default_freeze(split)
-        network = Network(backbone.model, points.path(split), points.frozen_path(freeze), backbone.example(3), rebuild)
         try:
+            network = Network(
+                backbone.model, points.path(split), points.frozen_path(freeze), backbone.example(3), rebuild
+            )
             for names in candidates(settings, task).values():
                 build_methods(settings, names, task, network)
         except UnsuitableFeatures:

@@ -19,6 +19,7 @@ from adakit.training.method import Method, Step
 from adakit.training.network import Network
 
 PRETRAINED_LR_SCALE = 0.1
+METHOD_LR_SCALE = 3.0  # a discriminator that lags behind the encoder sends it the wrong way
 MAX_BAD_STEPS = 10
 WARM_UP = "warm-up"
 
@@ -56,13 +57,14 @@ class Trainer:
         self.step, self.bad_steps = phase.steps.start, 0
         network.train(self._keeps_statistics)
         self.parts = _trainable({"encoder": network.encoder, "head": network.head, "method": self.methods})
-        weights = [weight for part in self.parts.values() for weight in part]
-        groups = [
-            {"params": [each for each in weights if is_pretrained(each) == pretrained], "scale": scale}
-            for pretrained, scale in ((False, 1.0), (True, PRETRAINED_LR_SCALE))
-        ]
-        # With the usual momentum of 0.9, encoder and discriminator overshoot each other and circle.
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.5, 0.99), weight_decay=0.01, fused=True)
+        by_scale: dict[float, list[nn.Parameter]] = {}
+        for name, part in self.parts.items():
+            for weight in part:
+                scale = PRETRAINED_LR_SCALE if is_pretrained(weight) else METHOD_LR_SCALE if name == "method" else 1.0
+                by_scale.setdefault(scale, []).append(weight)
+        groups = [{"params": weights, "scale": scale} for scale, weights in by_scale.items()]
+        # With momentum, encoder and discriminator overshoot each other and circle instead of settling.
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.0, 0.99), weight_decay=0.01, fused=True)
         self.buffers = [*network.encoder.buffers(), *network.head.buffers(), *self.methods.buffers()]
 
     def run(self, callback: Callback, between_steps: Callable[[], None] = lambda: None) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from adakit.backbone import is_pretrained, mark_pretrained
-from adakit.errors import InputError
+from adakit.errors import InputError, UnsuitableFeatures
 from adakit.features import Features, FeatureSpec, Rows, main_tensor, with_main
 from adakit.splitting import Cut, modules_called, split_at, undisturbed
 
@@ -32,6 +32,9 @@ class Network:
             inputs = [self.trunk(example[:count]) for count in (2, 3)]
             features = [self.encoder(each) for each in inputs]
             self.output_shape = self.head(features[0]).shape[1:]
+        if len(main_tensor(features[0])) != 2:
+            raise UnsuitableFeatures(f"The features at {split} are not one row an image. Choose another --split.")
+        self.carries_skips = not isinstance(features[0], Tensor)
         self.input_rows, self.feature_rows = Rows.probe(*inputs), Rows.probe(*features)
         height, width = example.shape[-2:]
         self.features = FeatureSpec(tuple(main_tensor(features[0]).shape[1:]), (height, width), self._build_tail)
@@ -71,6 +74,8 @@ class Network:
         if drop:
             cuts.append(Cut(self._last_weight_layers(twin, drop)[0], before=True))
         encoder, tail = split_at(twin, cuts, self.example[:2], verify=False)[:2]
+        if not self.carries_skips:
+            return _Tail(tail, None)
         encoder.eval()
         return _Tail(tail, lambda count: encoder(self.example.new_zeros(count, *self.example.shape[1:])))
 
@@ -94,9 +99,10 @@ class _Tail(nn.Module):
     loss cannot act. BatchNorm keeps its statistics, since normalising a one-domain batch would hide the domain.
     """
 
-    def __init__(self, layers: nn.Module, blank_features: Callable[[int], Features]) -> None:
+    def __init__(self, layers: nn.Module, blank_features: Callable[[int], Features] | None) -> None:
         super().__init__()
-        self.layers, self.blank_features = layers, functools.cache(torch.no_grad()(blank_features))
+        self.layers = layers
+        self.blank_features = blank_features and functools.cache(torch.no_grad()(blank_features))
 
     def train(self, mode: bool = True) -> "_Tail":
         super().train(mode)
@@ -106,7 +112,8 @@ class _Tail(nn.Module):
         return self
 
     def forward(self, features: Tensor) -> Tensor:
-        return main_tensor(self.layers(with_main(self.blank_features(len(features)), features)))
+        whole = with_main(self.blank_features(len(features)), features) if self.blank_features else features
+        return main_tensor(self.layers(whole))
 
 
 def _copy_matching(model: nn.Module, twin: nn.Module) -> None:

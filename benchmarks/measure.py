@@ -1,0 +1,24 @@
+"""Runs the command line as a user would, and measures it."""
+
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+ADAKIT = [sys.executable, "-m", "adakit"]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+
+
+def measured(*arguments: object, cache: object) -> Cost:
+    """Wall time and peak resident memory of one command, on Linux."""
+    began, environment = time.monotonic(), os.environ | {"ADAKIT_CACHE": str(cache)}
+    process = subprocess.Popen([*ADAKIT, *map(str, arguments)], env=environment, stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: adakit {' '.join(map(str, arguments))}")
+    return Cost(time.monotonic() - began, usage.ru_maxrss * 1024 / 1e9)
