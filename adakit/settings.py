@@ -188,7 +188,8 @@ def _options(value: Any) -> dict[str, Any]:
         for item in value if isinstance(value, list | tuple) else [value]:
             key, equals, text = str(item).partition("=")
             options[key.strip() if equals else ""] = text.strip()
-    if not all("." in key for key in options):
+    options = {key: str(item) if isinstance(item, os.PathLike) else item for key, item in options.items()}
+    if None in options.values() or not all("." in key for key in options):
         raise InputError(f"Bad value {value!r} for set: write PLUGIN.OPTION=VALUE.")
     return options
 

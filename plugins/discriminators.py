@@ -18,9 +18,10 @@ class Global(nn.Module):
         self.image_size = features.image_size
         self.tail = features.build_tail(width if layers > 0 else 1, 1 - layers if layers < 0 else 0)
         if layers < 0:
-            self.top: nn.Module = nn.LazyLinear(1)
+            example = next(self.tail.parameters(), torch.zeros(())).new_zeros(2, *features.shape)
+            self.top: nn.Module = nn.LazyLinear(1, device=example.device)
             with torch.no_grad():
-                self.eval()(next(self.tail.parameters(), torch.zeros(())).new_zeros(2, *features.shape))
+                self.eval()(example)
         else:
             added = [
                 each for i in range(layers) for each in (nn.ReLU(), nn.Linear(width, width if i + 1 < layers else 1))

@@ -126,3 +126,10 @@ def test_check_reports_layout_counts_sizes_and_values(cli, day, streets, tmp_pat
     assert "class folders: 18 images" in report and "20x24 (18)" in report and "green" in report
     assert np.asarray(Image.open(tmp_path / "sheet.png")).std() > 0
     assert "id 2" in cli("check", streets, "--sheet", tmp_path / "masks.png").stdout
+
+
+def test_check_takes_a_nested_target_as_unlabelled_and_refuses_one_class(cli, day, tmp_path):
+    drives = class_folders(tmp_path / "drives", ["monday", "tuesday"])
+    assert "unlabelled images: 12" in cli("check", day, drives, "--sheet", tmp_path / "a.png").stdout
+    single = class_folders(tmp_path / "single", ["red"])
+    assert "only one class" in cli("check", single, "--sheet", tmp_path / "b.png", status=2).stderr

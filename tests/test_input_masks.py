@@ -120,3 +120,10 @@ def test_resizing_and_augmenting_invent_no_ids_and_keep_masks_aligned(tmp_path):
     assert set(masks.unique().tolist()) == set(moved_masks.unique().tolist()) == {-1, 0, 9}
     assert ((moved_images[:, 0] > 0.5) == (moved_masks == 9)).float().mean() > 0.999
     assert not torch.equal(moved_masks[0], moved_masks[1])
+
+
+def test_blurred_binary_masks_are_not_taken_for_hundreds_of_classes(tmp_path):
+    mask = stripes([0, 255])
+    mask[:, 11:13] = np.arange(100, 140).reshape(20, 2)
+    with pytest.raises(InputError, match="blurred edges"):
+        read(masked_folder(tmp_path, 1, mask))

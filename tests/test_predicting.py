@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,3 +97,9 @@ def test_a_newer_format_a_missing_plugin_or_damage_is_named(cli, classifier, dus
     card = shutil.copytree(classifier, tmp_path / "run") / "model.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | change))
     assert message in cli("evaluate", card.parent, dusk, status=2).stderr
+
+
+def test_a_run_of_format_1_still_opens():
+    run = Path(__file__).parent / "saved" / "format-1"
+    recorded = adakit.resume(run)["delivered"]["target"]
+    assert adakit.load(run).evaluate("scenes:sunny")["accuracy"] == pytest.approx(recorded, abs=2) and recorded > 25

@@ -159,3 +159,19 @@ def test_adapt_returns_a_trained_copy_of_the_users_model(disc):
     adapted = adakit.adapt(model, source, images * 0.8, split="1", disc=disc, steps=40, lr=0.02, pretrained=False)
     torch.testing.assert_close(model.state_dict(), before)
     assert type(adapted) is nn.Sequential and torch.equal(adapted(images * 0.8).argmax(1), labels)
+
+
+def test_adapt_takes_a_segmenter_that_returns_a_dict():
+    class Segmenter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.last = nn.Conv2d(1, 4, 1), nn.Conv2d(4, 2, 1)
+
+        def forward(self, images):
+            return {"out": self.last(self.body(images))}
+
+    torch.manual_seed(0)
+    images = torch.randn(8, 1, 6, 6).sign()
+    masks = (images > 0).long()
+    adapted = adakit.adapt(Segmenter(), list(zip(images, masks, strict=True)), images, "body", steps=30, lr=0.5)
+    assert torch.equal(adapted(images)["out"].argmax(1, keepdim=True), masks)

@@ -60,14 +60,13 @@ def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:
     The first labelled path gives the classes, as the source does in a run.
     """
     from adakit.cli.progress import progress
-    from adakit.data.overview import contact_sheet, describe, label_counts
+    from adakit.data.overview import contact_sheet, describe, label_counts, read_each
     from adakit.data.reading import DataReader
 
     settings = load_settings(target=paths, **given(flags))
     with progress() as display:
         reader = DataReader(settings, display)
-        sets = {location: reader.read([location], "train", labelled=True) for location in settings.target}
-    sets = {location: images for location, images in sets.items() if images}
+        sets = read_each(reader, settings.target)
     for location, images in sets.items():
         print(f"{location}\n{describe(images)}")
         if images.labelled and reader.classes:

@@ -84,6 +84,13 @@ def grey_as_ids(values: Collection[int]) -> dict[int, int]:
     return {value: value & 255 if all_grey and value >= COLOUR else value for value in values}
 
 
+def is_blurred_binary(pixels: Mapping[int, int]) -> bool:
+    """Whether masks with these pixel counts per value were binary until something resized or compressed them."""
+    ids = grey_as_ids(pixels.keys())
+    black, white = (sum(count for value, count in pixels.items() if ids[value] == end) for end in (0, 255))
+    return len(pixels) > 32 and min(black, white) > 0 and black + white > 0.9 * sum(pixels.values())
+
+
 def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple({name_key(name): name for name in reversed(list(names))}.values())[::-1]
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,7 +24,7 @@ def trunk_key(trunk: nn.Module, backbone: Backbone) -> str:
     """Identifies everything but the images that decides a trunk's output."""
     graph = trunk.get_submodule("for_evaluation")
     hasher = hashlib.sha256(repr((graph, graph.code, backbone.preprocessing, backbone.device.type)).encode())
-    hasher.update(torch.__version__.encode())
+    hasher.update(repr([metadata.version(name) for name in ("adakit", "torch", "timm", "pillow")]).encode())
     for tensor in graph.state_dict().values():
         hasher.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return hasher.hexdigest()

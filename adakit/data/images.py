@@ -70,7 +70,8 @@ def from_array(pixels: np.ndarray, bit_depth: int | None = None) -> Image.Image:
         if not (pixels.min() >= 0 and pixels.max() <= white):
             advice = "" if white == 1 else "; see --bit-depth"
             raise InputError(f"its values run from {pixels.min()} to {pixels.max()}, outside 0 to {white}{advice}")
-        pixels = (pixels * np.float32(255 / white)).round().astype(np.uint8)
+        # Dropping the low bits undoes both ways of widening a byte: shifting it and repeating it.
+        pixels = (np.rint(pixels * 255.0) if white == 1 else pixels // ((white + 1) // 256)).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 

@@ -8,13 +8,40 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageOps
 
-from adakit.data.classes import IGNORED, ClassMap
+from adakit.data.classes import IGNORED, ClassMap, name_key
+from adakit.data.dataset import DataRequest
 from adakit.data.image_set import ImageSet
 from adakit.data.images import describe_value
 from adakit.data.overlays import class_colours, overlay
+from adakit.data.reading import DataReader, read_dataset
 from adakit.errors import InputError
 
 _COLUMNS, _ROWS_PER_SET, _TILE, _CAPTION = 8, 3, (160, 120), 18
+
+
+def read_each(reader: DataReader, locations: Sequence[str]) -> dict[str, ImageSet]:
+    """Each location that has images. The first labelled one is held to what a source must be."""
+    sets = {}
+    for location in locations:
+        is_first = reader.classes is None
+        images = reader.read([location], "train", labelled=is_first or not _is_nested_target(reader, location))
+        if images:
+            sets[location] = images
+        if is_first and reader.classes:
+            reader.require_two_classes(images, [location])
+    return sets
+
+
+def _is_nested_target(reader: DataReader, location: str) -> bool:
+    """Folders of which none is a class, such as one for each drive, are not labels."""
+    known = {name_key(name) for name in reader.classes.names} if reader.classes else set()
+    if not os.path.isdir(location):
+        return False
+    try:
+        samples = read_dataset(DataRequest(location, "train", memo=reader.memo), reader.settings.set).samples
+    except InputError:
+        return False
+    return bool(samples) and not any(each.mask or name_key(each.label or "") in known for each in samples)
 
 
 def describe(images: ImageSet) -> str:

@@ -3,12 +3,12 @@
 import dataclasses
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from adakit.callbacks import Callback
-from adakit.data.classes import IGNORED, ClassMap, classes_of_labels, classes_of_masks, name_key
+from adakit.data.classes import IGNORED, ClassMap, classes_of_labels, classes_of_masks, is_blurred_binary, name_key
 from adakit.data.dataset import DataRequest, Dataset, Role
 from adakit.data.image_set import ImageSet, Item
 from adakit.data.inspection import Unreadable, inspect_files
@@ -72,6 +72,16 @@ class DataReader:
                 self.problems.append(str(error))
         return ImageSet([item for items in groups.values() for item in items], self.settings.bit_depth, self.workers)
 
+    def require_two_classes(self, source: ImageSet, locations: Sequence[str]) -> None:
+        if self.problems:  # they may be the cause
+            return
+        place, present = ", ".join(locations), source.class_counts().keys() - {IGNORED}
+        if self.classes is None:
+            self.problems.append(f"{place} has no labels: expected class folders, masks or a list of labels.")
+        elif len(present) < 2:
+            name = self.classes.names[present.pop()]
+            self.problems.append(f"{place} has only one class, {name!r}; training needs at least two.")
+
     def raise_problems(self) -> None:
         if self.problems:
             raise DataError(list(dict.fromkeys(self.problems)))
@@ -104,7 +114,7 @@ class DataReader:
         elif damaged:
             self.problems += [*damaged[:-1], f"{damaged[-1]} (--skip-unreadable leaves such files out)"]
         peaks = [item.facts.peak for item in items if item.facts.peak is not None]
-        if peaks and self.settings.bit_depth is None and 0 < max(peaks) <= _PEAK_OF_12_BITS:
+        if peaks and self.settings.bit_depth is None and max(peaks) < _PEAK_OF_12_BITS:
             self.problems.append(
                 f"{location}: the 16-bit images use 12 bits at most and would be almost black. "
                 "Give the camera's --bit-depth, such as 10 or 12, or 16 if they really are that dark."
@@ -128,9 +138,16 @@ class DataReader:
         items = [item for own in groups.values() for item in own]
         if (self.task or min(_label_kinds(items))) == "classification":
             return classes_of_labels((item.sample.label for item in items if item.sample.label), self.settings.classes)
-        values = {value for item in items if item.dataset.legend is None for value, _ in item.facts.mask_values}
+        pixels: Counter[int] = Counter()
+        for item in items:
+            pixels.update(dict(item.facts.mask_values) if item.dataset.legend is None else {})
+        if not self.settings.classes and is_blurred_binary(pixels):
+            self.problems.append(
+                f"{', '.join(groups)}: the masks look binary with blurred edges, which would give {len(pixels)} "
+                "classes. Round them to 0 and 255 or, if the values are classes, name them with --classes."
+            )
         names = [name for own in groups.values() for name in (own[0].dataset.legend or {}).values() if name]
-        return classes_of_masks(values, names, self.settings.classes, self.settings.ignore_index)
+        return classes_of_masks(pixels.keys(), names, self.settings.classes, self.settings.ignore_index)
 
     def _index_classes(self, location: str, items: list[Item], classes: ClassMap) -> None:
         by_label = defaultdict(list)

@@ -13,7 +13,7 @@ from adakit.callbacks import Callback, Callbacks
 from adakit.data.classes import IGNORED
 from adakit.devices import choose_device
 from adakit.errors import InputError
-from adakit.features import Features
+from adakit.features import Features, main_tensor
 from adakit.randomness import private_generators
 from adakit.runs.candidates import candidates
 from adakit.runs.setup import build_methods, schedule_of, with_schedule
@@ -123,7 +123,7 @@ def _with_outputs(model: nn.Module, example: Tensor, outputs: int) -> nn.Module:
     last.reset_parameters()
     try:
         with torch.no_grad():
-            fits = twin.eval()(example).shape[1] == outputs
+            fits = main_tensor(twin.eval()(example)).shape[1] == outputs
     except RuntimeError:
         fits = False
     if not fits:

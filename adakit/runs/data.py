@@ -4,13 +4,14 @@ import logging
 from dataclasses import dataclass
 
 from adakit.callbacks import Callback
-from adakit.data.classes import IGNORED, ClassMap
+from adakit.data.classes import ClassMap
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
 from adakit.errors import InputError
 from adakit.settings import Settings
 
 log = logging.getLogger("adakit")
+_FLAGS = ("--source", "--target", "--oracle", "--source-test", "--target-test")
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,20 @@ class RunData:
 def read_run_data(settings: Settings, callback: Callback) -> RunData:
     reader = DataReader(settings, callback)
     source = reader.read(settings.source, "train", labelled=True).by_content()
-    require_classes(reader, source, settings.source)
+    reader.require_two_classes(source, settings.source)
     target = reader.read(settings.target, "train", labelled=False).by_content()
     if reader.classes is None or len(reader.classes.names) < 2:
         reader.raise_problems()  # without classes, each label of the other sets would be one more problem
     oracle = reader.read(settings.oracle, "train", labelled=True).by_content()
     tests = [reader.read(paths, "test", True).by_content() for paths in (settings.source_test, settings.target_test)]
     reader.raise_problems()
+    for flag, images in zip(_FLAGS, (source, target, oracle, *tests), strict=True):
+        if images:
+            layouts = dict.fromkeys(item.dataset.layout for item in images.items)
+            log.info("%s: %s images (%s)", flag, f"{len(images):,}", "; ".join(layouts))
     if oracle and not oracle.labelled:
         raise InputError(f"--oracle needs labels, and {', '.join(settings.oracle)} has none.")
-    for flag, test in zip(("--source-test", "--target-test"), tests, strict=True):
+    for flag, test in zip(_FLAGS[-2:], tests, strict=True):
         if test and not test.labelled:
             log.warning("%s has no labels, so it is not scored.", flag)
     source_test, target_test = (test if test and test.labelled else None for test in tests)
@@ -71,15 +76,3 @@ def read_run_data(settings: Settings, callback: Callback) -> RunData:
         reader.classes, source, training, held_out, target, source_test, target_test, oracle or None, synthetic,
         reader.skipped,
     )  # fmt: skip
-
-
-def require_classes(reader: DataReader, source: ImageSet, paths: tuple[str, ...]) -> None:
-    """Adds a problem unless the source has labels of at least two classes."""
-    if reader.problems:
-        return
-    present = source.class_counts().keys() - {IGNORED}
-    if reader.classes is None:
-        reader.problems.append(f"{', '.join(paths)} has no labels: expected class folders, masks or a list of labels.")
-    elif len(present) < 2:
-        names = [reader.classes.names[index] for index in present]
-        reader.problems.append(f"{', '.join(paths)} has only one class, {names[0]!r}; training needs at least two.")

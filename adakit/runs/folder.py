@@ -2,10 +2,11 @@
 
 import contextlib
 import datetime
-import itertools
 import json
 import math
+import os
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -53,10 +54,8 @@ class RunFolder:
 
     @classmethod
     def new(cls, out: str | None) -> "RunFolder":
-        if out is None:
-            stem = Path("runs", datetime.datetime.now().strftime("%Y%m%d-%H%M%S")).absolute()
-            names = itertools.chain([stem], (Path(f"{stem}-{number}") for number in itertools.count(2)))
-            return cls(next(name for name in names if not name.exists()))
+        # The random ending keeps runs that start in the same second apart.
+        out = out or os.path.abspath(f"runs/{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}")
         folder = cls(out)
         folder.require_unused()
         return folder
@@ -92,10 +91,11 @@ class RunFolder:
         versions = {name: metadata.version(name) for name in ("adakit", "torch", "torchvision", "timm")}
         write_text(self.config, tomli_w.dumps(settings.as_table() | {"versions": {"format": FORMAT, **versions}}))
 
-    def require_readable_state(self) -> None:
-        """Names a newer format before its settings, which this release may not know, are read."""
-        if self.inputs.exists():
-            read_versioned(self.inputs)
+    def require_known_format(self) -> None:
+        """Names a newer format before anything that this release may misread is opened."""
+        for path in (self.results, self.inputs):
+            if path.exists():
+                read_versioned(path)
 
     def require_same_inputs(self, fingerprints: Mapping[str, str]) -> None:
         """Notes what the run starts from, and refuses to resume from anything else."""
@@ -151,5 +151,6 @@ class MetricsLog(Callback):
             return stream.tell()
 
     def rewind(self, length: int) -> None:
-        with self.path.open("ab") as stream:
-            stream.truncate(min(length, stream.tell()))
+        kept = self.path.read_bytes()[:length] if self.path.exists() else b""
+        with replacing(self.path) as stream:
+            stream.write(kept)

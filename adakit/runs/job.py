@@ -47,9 +47,9 @@ class Job:
         for warning in self.warnings:
             log.warning("%s", warning)
         log.info(
-            "%s, %d classes: %d source and %d target images at %s. %s, split at %s, frozen: %s. %d steps on %s.",
-            self.task.name.capitalize(), len(data.classes.names), len(data.source), len(data.target),
-            settings.image_size, settings.backbone, settings.split, settings.freeze, self.schedule.steps, device,
+            "%s of %d classes at %s: %s, split at %s, frozen up to: %s. %d steps on %s.",
+            self.task.name.capitalize(), len(data.classes.names), settings.image_size, settings.backbone,
+            settings.split, settings.freeze, self.schedule.steps, device,
         )  # fmt: skip
 
     def complete(self, folder: RunFolder) -> dict[str, Any]:

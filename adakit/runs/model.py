@@ -76,6 +76,7 @@ def save_model(folder: Path, backbone: Backbone, card: ModelCard) -> None:
 def load(run: str | os.PathLike[str], device: str = "auto") -> "Model":
     """The model that a run delivered. It needs neither the training data nor a network connection."""
     folder = RunFolder(Path(run))
+    folder.require_known_format()
     if not (folder.path / _CARD).exists():
         why = f"has not finished. Continue it with: adakit resume {run}" if folder.config.exists() else "is not a run."
         raise InputError(f"{run} {why}")

@@ -36,9 +36,9 @@ def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = ()) -
     folder = RunFolder(Path(run).absolute())
     if not folder.config.is_file():
         raise InputError(f"{run} is not a run folder: it has no config.toml.")
+    folder.require_known_format()
     if not folder.results.exists() or folder.state.exists():
         with private_generators(), folder.locked():
             if not folder.results.exists():
-                folder.require_readable_state()
                 return Job(load_settings(folder.config), callbacks).complete(folder)
     return read_versioned(folder.results) | {"run": str(folder.path)}

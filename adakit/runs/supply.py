@@ -1,16 +1,20 @@
 """Decides, for each set of a run, between cached features and fresh batches."""
 
 import dataclasses
+import inspect
+import tempfile
+import uuid
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from adakit.backbone import Backbone
-from adakit.cache import cache_limit
+from adakit.cache import cache_folder, cache_limit
 from adakit.callbacks import Callback
 from adakit.data.feature_cache import CachedFeed, trunk_key, view_bytes
 from adakit.data.feeds import Feed, ImageFeed
 from adakit.data.image_set import ImageSet
+from adakit.errors import InputError
 from adakit.settings import Settings
 from adakit.training.network import Network
 
@@ -24,8 +28,13 @@ class Supply:
         self.settings, self.backbone, self.network, self.callback = settings, backbone, network, callback
         self.augment = settings.create("augmentation", settings.augment)
         options = {key: value for key, value in settings.set.items() if key.startswith(f"{settings.augment}.")}
-        self.augmentation_key = settings.augment, sorted(options.items())
+        self.augmentation_key = settings.augment, sorted(options.items()), _code_of(self.augment)
         self.trunk_key = trunk_key(network.trunk, backbone) if network.freeze else ""
+        if network.freeze and settings.views != 0:
+            try:
+                tempfile.TemporaryFile(dir=cache_folder("features")).close()
+            except OSError as error:
+                raise InputError(f"Cannot write to the cache ({error}). Set ADAKIT_CACHE, or give --views 0.") from error
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             network.trunk.eval()(network.example[:1])
         self.trunk_operations = max(1, counter.get_total_flops())
@@ -53,3 +62,11 @@ class Supply:
             return feed
         keys = self.trunk_key, self.augmentation_key
         return CachedFeed(feed, rows, min(views, affordable), keys, self.callback).prepare()
+
+
+def _code_of(augment: object) -> str:
+    """So that editing an augmentation never brings back its old views. Code that has no file is never reused."""
+    try:
+        return inspect.getsource(inspect.getmodule(augment) or type(augment))
+    except (OSError, TypeError):
+        return uuid.uuid4().hex

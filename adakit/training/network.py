@@ -24,6 +24,7 @@ class Network:
         if freeze == split:
             raise InputError("--freeze and --split name the same point, which leaves the encoder nothing to learn.")
         *frozen, self.encoder, self.head = split_at(model, [Cut(at) for at in (freeze, split) if at], example[:2])
+        self.head.register_forward_hook(lambda _head, _input, output: main_tensor(output))  # some return a dict
         self.trunk: nn.Module = frozen[0] if frozen else nn.Identity()
         if not list(self.encoder.parameters()):
             raise InputError(f"The encoder has no weights to train before the split at {split}; see --freeze.")

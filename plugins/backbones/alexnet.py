@@ -24,6 +24,6 @@ def build(request: BackboneRequest) -> Backbone:
         Preprocessing(request.image_size or (max(height, 64), max(width, 64))),
         splits=("layer4",),
         pretrained=_LOADED if request.pretrained else (),
-        recipe=Recipe(steps=300, lr=1e-3 if request.pretrained else 2e-4),
+        recipe=Recipe(steps=150, lr=1e-3 if request.pretrained else 2e-4),
         channels_last=True,
     )

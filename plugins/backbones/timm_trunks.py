@@ -24,6 +24,10 @@ def configuration(name: str) -> Any:
 def image_size(request: BackboneRequest, config: Any) -> tuple[int, int]:
     """The data's proportions, except for models whose windows tie them to the size that they were trained at."""
     plain_transformer = re.match(r"(?:vit|deit3?|eva02)_.*patch(\d+)", request.variant)
+    if request.image_size and plain_transformer:  # part of a patch would be cut off, and shift the masks
+        patch = int(plain_transformer[1])
+        height, width = (max(1, round(side / patch)) * patch for side in request.image_size)
+        return height, width
     if request.image_size or (config.fixed_input_size and not plain_transformer):
         return request.image_size or config.input_size[1:]
     multiple = int(plain_transformer[1]) if plain_transformer else 32

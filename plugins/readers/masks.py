@@ -76,8 +76,9 @@ def _in_mask_folders(request: DataRequest, names: list[str]) -> Found | None:
     in_image_folders = _under(_IMAGE_FOLDER, others)
     images = in_image_folders or others
     grouped = _by_image(request.path, masks, images)
-    # A folder named "mask" or "label" may also be one class among others.
-    return (images, grouped) if in_image_folders or grouped.keys() & map(_key, images) else None
+    # Folders named "mask" or "frames" may also be classes among others.
+    plausible = 3 * (len(images) + len(masks)) >= len(names)
+    return (images, grouped) if plausible and (in_image_folders or grouped.keys() & map(_key, images)) else None
 
 
 def _side_by_side(request: DataRequest, names: list[str]) -> Found | None:
@@ -97,7 +98,9 @@ def _side_by_side(request: DataRequest, names: list[str]) -> Found | None:
 
 def _in_sibling_folder(request: DataRequest, names: list[str]) -> Found | None:
     """For a path to the images alone: `x/images` has `x/masks`, and `x/images/train` has `x/masks/train`."""
-    for folder in (request.path, request.path.parent) if request.labelled else ():
+    if not request.labelled or request.task == "classification":
+        return None
+    for folder in (request.path, request.path.parent):
         plain = _plain_folder(folder.name)
         if plain not in ("", "train", "val", "test") or not folder.name:
             continue

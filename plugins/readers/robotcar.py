@@ -23,7 +23,7 @@ def read(
     reach: PositiveFloat = 20.0,
 ) -> Dataset | None:
     """A frame takes the place of the nearest point of the source's route, if that is within `reach` metres."""
-    frame = re.compile(rf"(?:.*/)?(?:{camera})/(\d{{16}})\.png")
+    frame = re.compile(rf"(?:.*/)?(?:{camera})/(\d+)\.png")
     prefix = "/".join(request.path.parts[-2:]) + "/"  # the path may be the camera's own folder
     times = {name: int(match[1]) for name in request.files if (match := frame.fullmatch(prefix + name))}
     if not times:
