@@ -175,3 +175,8 @@ def test_adapt_takes_a_segmenter_that_returns_a_dict():
     masks = (images > 0).long()
     adapted = adakit.adapt(Segmenter(), list(zip(images, masks, strict=True)), images, "body", steps=30, lr=0.5)
     assert torch.equal(adapted(images)["out"].argmax(1, keepdim=True), masks)
+
+
+def test_cached_features_keep_the_layout_that_later_layers_need(train):
+    swin = {"backbone": "timm:swin_tiny_patch4_window7_224", "pretrained": False, "image_size": "64x64", "steps": 2}
+    assert train(**swin, freeze="stage3", split="stage4", disc="patch", views=1)["adapted"]["source"] is not None

@@ -20,14 +20,18 @@ from adakit.files import replacing
 from adakit.randomness import reseed
 
 
-def trunk_key(trunk: nn.Module, backbone: Backbone) -> str:
-    """Identifies everything but the images that decides a trunk's output."""
-    graph = trunk.get_submodule("for_evaluation")
-    hasher = hashlib.sha256(repr((graph, graph.code, backbone.preprocessing, backbone.device.type)).encode())
-    hasher.update(repr([metadata.version(name) for name in ("adakit", "torch", "timm", "pillow")]).encode())
-    for tensor in graph.state_dict().values():
-        hasher.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+def weights_key(trunk: nn.Module) -> str:
+    hasher = hashlib.sha256()
+    for tensor in dict.fromkeys(trunk.state_dict(keep_vars=True).values()):
+        hasher.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return hasher.hexdigest()
+
+
+def computation_key(trunk: nn.Module, backbone: Backbone) -> str:
+    """Everything but the weights and the images that decides a trunk's output."""
+    versions = [metadata.version(name) for name in ("adakit", "torch", "timm", "pillow")]
+    graphs = [(each, each.code) for each in trunk.children()]
+    return repr((graphs, backbone.preprocessing, backbone.device.type, versions))
 
 
 def view_bytes(feed: ImageFeed, rows: Rows) -> int:
@@ -47,13 +51,23 @@ def _stored(tensor: Tensor) -> np.ndarray:
     return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).cpu().numpy()
 
 
+def _restored(stored: np.ndarray, like: Tensor) -> Tensor:
+    """With the strides that the trunk gives, which later layers may count on."""
+    tensor = torch.from_numpy(stored.copy()).to(like.device)
+    if like.ndim != 4:
+        return tensor
+    return tensor.permute(0, 3, 1, 2).contiguous() if like.is_contiguous() else tensor.permute(0, 3, 1, 2)
+
+
 class CachedFeed:
     """View 0 is the plain image and serves scoring too; the others are augmented.
 
     Views depend on no seed and are computed in fixed batches, so a cold and a warm cache give the same weights.
     """
 
-    def __init__(self, feed: ImageFeed, rows: Rows, views: int, keys: tuple[str, object], callback: Callback) -> None:
+    def __init__(
+        self, feed: ImageFeed, rows: Rows, views: int, keys: tuple[object, object], callback: Callback
+    ) -> None:
         self.feed, self.rows, self.views, self.callback = feed, rows, views, callback
         self.trunk_key, self.augmentation_key = keys
         self.record = _record_type(feed, rows)
@@ -84,13 +98,7 @@ class CachedFeed:
             self.files[view].seek(index * self.record.itemsize)
             self.files[view].readinto(row)  # type: ignore[attr-defined]
         records, backbone, images = buffer.view(self.record)[:, 0], self.feed.backbone, self.feed.images
-        tensors = [
-            torch.from_numpy(records[f"{i}"].copy()).to(backbone.device) for i in range(sum(self.rows.per_image))
-        ]
-        layout = backbone.memory_format
-        tensors = [
-            each.permute(0, 3, 1, 2).contiguous(memory_format=layout) if each.ndim == 4 else each for each in tensors
-        ]
+        tensors = [_restored(records[f"{i}"], like) for i, like in enumerate(self.rows.tensors(self.rows.example))]
         labels = None
         if images.labelled:
             truths = records["mask"].copy() if images.has_masks else [images.items[index].index for index in indices]

@@ -16,6 +16,7 @@ from adakit.errors import InputError
 from adakit.features import Features, main_tensor
 from adakit.randomness import private_generators
 from adakit.runs.candidates import candidates
+from adakit.runs.scoring import require_finite
 from adakit.runs.setup import build_methods, schedule_of, with_schedule
 from adakit.settings import load_settings
 from adakit.splitting import modules_called
@@ -55,22 +56,19 @@ def adapt(
         rebuild = functools.partial(_with_outputs, working, example[:2])
         network = Network(working, points.path(split), points.frozen_path(chosen.freeze or "none"), example, rebuild)
         task = Task("classification" if len(network.output_shape) == 1 else "segmentation")
-        classes = network.output_shape[0]
-        default_ignored = 255 if task.name == "segmentation" and classes <= 255 else IGNORED
-        labelled = _DatasetFeed(
-            source, network, default_ignored if chosen.ignore_index is None else chosen.ignore_index
-        )
         (names, *others) = candidates(chosen, task.name).values()
         if others:
             raise InputError("adapt trains one candidate: name its methods, such as method='mcc'.")
+        ignored = 255 if task.name == "segmentation" and network.output_shape[0] <= 255 else IGNORED
+        labelled = _DatasetFeed(source, network, ignored if chosen.ignore_index is None else chosen.ignore_index)
         schedule = schedule_of(with_schedule(chosen, Recipe(), len(source)))
-        build_methods(chosen, names, task.name, network)  # so that a bad choice is refused before the warm-up
+        methods = functools.partial(build_methods, chosen, names, task.name, network)
+        methods()  # so that a bad choice is refused before the warm-up
         Trainer(network, task, schedule, Phase(WARM_UP, range(schedule.warmup_steps), labelled)).run(callback)
-        methods = build_methods(chosen, names, task.name, network)
         steps = range(schedule.warmup_steps, schedule.steps)
-        Trainer(network, task, schedule, Phase("adapted", steps, labelled, _DatasetFeed(target, network), methods)).run(
-            callback
-        )
+        phase = Phase("+".join(names), steps, labelled, _DatasetFeed(target, network), methods())
+        Trainer(network, task, schedule, phase).run(callback)
+    require_finite(torch.stack([weight.detach().sum() for weight in working.parameters()]))
     adapted = copy.deepcopy(model)
     adapted.load_state_dict(working.state_dict())
     return adapted.eval()

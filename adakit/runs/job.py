@@ -53,7 +53,7 @@ class Job:
         )  # fmt: skip
 
     def complete(self, folder: RunFolder) -> dict[str, Any]:
-        folder.require_same_inputs(self.data.fingerprints() | {"frozen trunk": self.supply.trunk_key})
+        folder.require_same_inputs(self.data.fingerprints() | {"frozen trunk": self.supply.weights_key})
         checkpoints = Checkpoints(folder, self.network, self.settings.checkpoint_seconds, self.callback, self.began)
         try:
             self._prepare_feeds()

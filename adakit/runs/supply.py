@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from adakit.backbone import Backbone
 from adakit.cache import cache_folder, cache_limit
 from adakit.callbacks import Callback
-from adakit.data.feature_cache import CachedFeed, trunk_key, view_bytes
+from adakit.data.feature_cache import CachedFeed, computation_key, view_bytes, weights_key
 from adakit.data.feeds import Feed, ImageFeed
 from adakit.data.image_set import ImageSet
 from adakit.errors import InputError
@@ -29,12 +29,14 @@ class Supply:
         self.augment = settings.create("augmentation", settings.augment)
         options = {key: value for key, value in settings.set.items() if key.startswith(f"{settings.augment}.")}
         self.augmentation_key = settings.augment, sorted(options.items()), _code_of(self.augment)
-        self.trunk_key = trunk_key(network.trunk, backbone) if network.freeze else ""
+        self.weights_key = weights_key(network.trunk)
         if network.freeze and settings.views != 0:
             try:
                 tempfile.TemporaryFile(dir=cache_folder("features")).close()
             except OSError as error:
-                raise InputError(f"Cannot write to the cache ({error}). Set ADAKIT_CACHE, or give --views 0.") from error
+                raise InputError(
+                    f"Cannot write to the cache ({error}). Set ADAKIT_CACHE, or give --views 0."
+                ) from error
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             network.trunk.eval()(network.example[:1])
         self.trunk_operations = max(1, counter.get_total_flops())
@@ -45,7 +47,8 @@ class Supply:
         if views is None:
             affordable = _OPERATIONS_A_SET // (len(images) * self.trunk_operations)
             views = min(_MOST_VIEWS, max(2 if images.labelled else 1, affordable)) if self.augment else 1
-            views *= views * len(images) < draws  # a cache is no use if training would not even read it once
+            if views * len(images) >= draws:  # training would not even read the cache once
+                views = 0
         return self._feed(images, views if self.augment else min(views, 1))
 
     def for_scoring(self, images: ImageSet) -> Feed:
@@ -55,12 +58,12 @@ class Supply:
 
     def _feed(self, images: ImageSet, views: int) -> Feed:
         feed, rows = ImageFeed(images, self.backbone, self.network.trunk, self.augment), self.network.input_rows
-        if not (self.trunk_key and rows and views):
+        if not (self.network.freeze and rows and views):
             return feed
         affordable = cache_limit() // _SETS_IN_A_RUN // view_bytes(feed, rows)
         if affordable < min(views, 2):
             return feed
-        keys = self.trunk_key, self.augmentation_key
+        keys = (self.weights_key, computation_key(self.network.trunk, self.backbone)), self.augmentation_key
         return CachedFeed(feed, rows, min(views, affordable), keys, self.callback).prepare()
 
 
