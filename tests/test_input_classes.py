@@ -91,9 +91,10 @@ def test_lists_equal_folders(tmp_path, name, header, line, encoding):
     assert names == ["fire engine", "tree"] and content(images) == content(read(folders)[1])
 
 
-def test_numbers_in_a_list_follow_the_classes_file(tmp_path, day):
-    (tmp_path / "classes.txt").write_text("red\ngreen\nblue\n")
-    (tmp_path / "list.txt").write_text(f"{day}/blue/0.png 2\n")
+@pytest.mark.parametrize("text", ["red\ngreen\nblue\n", "id,name\n0,red\n1,green\n2,blue\n"])
+def test_numbers_in_a_list_follow_the_classes_file(tmp_path, day, text):
+    (tmp_path / "classes.txt").write_text(text)
+    (tmp_path / "list.txt").write_text(f"{day}/blue/0.png 2.0\n")
     names, _, listed = read(day, tmp_path / "list.txt", classes=tmp_path / "classes.txt")
     assert names == ["red", "green", "blue"] and listed.items[0].index == 2
 

@@ -42,6 +42,7 @@ def test_index_masks_give_their_ids(tmp_path, mask):
         "road,128,64,128\ncar,0,0,142\nsky,70,130,180",
         "\ufeffname;r;g;b\r\nroad; 128; 64; 128\r\n\r\ncar;0;0;142\r\nsky;70;130;180\r\n",
         "id,B,G,R,name\n0,128,64,128,road\n1,142,0,0,car\n2,180,130,70,sky\n",
+        "road,128.0,64.0,1.28E+02\ncar,0.0,0.0,142.0\nsky,70.0,130.0,180.0",
         "128 64 128\troad\n0 0 142 car\n70 130 180 sky\n",
     ],
 )

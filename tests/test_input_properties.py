@@ -12,7 +12,7 @@ from PIL import Image
 from samples import read, save, stripes
 
 from adakit import InputError
-from adakit.data.classes import read_classes
+from adakit.data.classes_file import read_classes
 
 PIECES = [
     "a.png",

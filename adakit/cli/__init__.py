@@ -1,5 +1,6 @@
 """The command line. Commands import torch only when they run, so that help and listings are instant."""
 
+import io
 import logging
 import signal
 import sys
@@ -42,6 +43,8 @@ class _ToStandardError(logging.Handler):
 @click.pass_context
 def main(context: click.Context) -> None:
     """Adapt an image model to a new condition, using unlabelled images of it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("adakit"), _ToStandardError()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -9,21 +9,20 @@ from typing import Any
 
 from natsort import natsorted
 
-from adakit.data.dataset import read_text
 from adakit.data.images import COLOUR, colour_value, describe_value
-from adakit.data.tables import read_rows
 from adakit.errors import InputError, unknown
 from adakit.settings import TaskName
 
 MAX_CLASSES = 30_000
 IGNORED = -1
-_COLOUR_LINE = re.compile(r"\s*(?:\d+\s+\d+\s+\d+\s+\S.*|\S.*\s\d+\s+\d+\s+\d+\s*)")
+Listed = tuple[tuple[str, ...], tuple[int, ...]]  # the user's class names, and their colours if any
+_WHOLE_NUMBER = re.compile(r"^(\d+)\.0+$")
 
 
 @functools.lru_cache(maxsize=2 * MAX_CLASSES)
 def name_key(name: str) -> str:
-    """Names match whatever their case, and however a file system composed their accents."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Names match whatever their case, however a file system composed their accents, and if 3 was saved as 3.0."""
+    return _WHOLE_NUMBER.sub(r"\1", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,11 @@ class ClassMap:
         return {name_key(name): index for index, name in enumerate(self.names)}
 
     def index(self, name: str) -> int:
-        if name_key(name) in self._indices:
-            return self._indices[name_key(name)]
-        by_number = self.listed and not any(key.isdecimal() for key in self._indices)
-        if by_number and re.fullmatch(r"\d{1,9}", name) and int(name) < len(self.names):
-            return int(name)
+        if (key := name_key(name)) in self._indices:
+            return self._indices[key]
+        by_number = self.listed and not any(map(str.isdecimal, self._indices))
+        if by_number and re.fullmatch(r"\d{1,9}", key) and int(key) < len(self.names):
+            return int(key)
         raise unknown("class", name, self.names)
 
     def mask_indices(self, values: Collection[int], legend: Mapping[int, str | None] | None) -> dict[int, int | str]:
@@ -95,17 +94,17 @@ def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple({name_key(name): name for name in reversed(list(names))}.values())[::-1]
 
 
-def classes_of_labels(labels: Iterable[str], classes_file: str | None) -> ClassMap:
-    if classes_file:
-        return ClassMap("classification", read_classes(classes_file)[0], listed=True)
+def classes_of_labels(labels: Iterable[str], listed: Listed | None) -> ClassMap:
+    if listed:
+        return ClassMap("classification", listed[0], listed=True)
     return ClassMap("classification", tuple(natsorted(distinct_names(sorted(set(labels))), key=name_key)))
 
 
 def classes_of_masks(
-    values: Collection[int], legend_names: Iterable[str], classes_file: str | None, ignore_index: int | None
+    values: Collection[int], legend_names: Iterable[str], listed: Listed | None, ignore_index: int | None
 ) -> ClassMap:
     """`values` are those of the source's masks that have no legend."""
-    names, colours = read_classes(classes_file) if classes_file else (distinct_names(legend_names), ())
+    names, colours = listed or (distinct_names(legend_names), ())
     found = {value for value in grey_as_ids(values).values() if value < COLOUR}
     if found == {0, 255} and ignore_index is None and len(names) in (0, 2):
         return ClassMap("segmentation", names or ("0", "255"), (0, 255), colours)
@@ -122,53 +121,3 @@ def classes_of_masks(
         tuple(colours[index] for index in ids) if colours else (),
         (ignore_index, *(colour for index, colour in enumerate(colours) if index == ignore_index)),
     )
-
-
-def read_classes(path: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The names in a --classes file, and their colours if it is a colour table."""
-    text = read_text(path)
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if len(lines) > MAX_CLASSES + 10:
-        raise InputError(f"{path} lists more classes than the limit of {MAX_CLASSES:,}.")
-    if lines and all(_COLOUR_LINE.fullmatch(line) and not re.search('[,;|"]', line) for line in lines):
-        rows = [(number, line.split()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    else:
-        rows = read_rows(path, text, _is_colour_row)
-    first = next((i for i, (_, cells) in enumerate(rows) if _is_colour_row(cells)), None)
-    if first is None:
-        names, colours = tuple(lines), ()
-    else:
-        above = [row for row in rows[:first] if any(cell.isdecimal() for cell in row[1][1:])]  # no title or header
-        header = [cell.casefold() for cell in rows[first - 1][1]] if first else []
-        entries = (_colour_entry(f"{path}, line {line}", cells, header) for line, cells in above + rows[first:])
-        names, colours = zip(*entries, strict=True)
-    for what, keys in (("name", [name_key(name) for name in names]), ("colour", list(colours))):
-        seen: dict[Any, str] = {}
-        for key, name in zip(keys, names, strict=False):
-            if key in seen:
-                raise InputError(f"{path}: the classes {seen[key]!r} and {name!r} have the same {what}.")
-            seen[key] = name
-    if len(names) < 2:
-        raise InputError(f"{path} must name at least two classes, one a line.")
-    return names, colours
-
-
-def _is_colour_row(cells: list[str]) -> bool:
-    return len(cells) >= 4 and sum(cell.isdecimal() for cell in cells) >= 3
-
-
-def _colour_entry(place: str, cells: list[str], header: list[str]) -> tuple[str, int]:
-    by_title = dict(zip(header, cells, strict=False))
-    titles = next((each for each in ("rgb", ("red", "green", "blue")) if set(each) <= by_title.keys()), None)
-    cells = [cell for cell in cells if cell]
-    if titles:
-        others = [title for title in by_title if title and title not in set(titles)]
-        name = by_title.get(next((title for title in others if title not in ("id", "index")), "?"), "")
-        channels = [by_title[title] for title in titles]
-    elif all(cell.isdecimal() for cell in cells[-3:]):
-        name, channels = " ".join(cells[:-3]), cells[-3:]
-    else:
-        name, channels = " ".join(cells[3:]), cells[:3]
-    if not name or not all(re.fullmatch(r"\d{1,3}", cell) and int(cell) < 256 for cell in channels):
-        raise InputError(f"{place}: expected name,r,g,b with values from 0 to 255, not {','.join(cells)!r}.")
-    return name, colour_value(*map(int, channels))

@@ -9,6 +9,7 @@ from typing import Any
 
 from adakit.callbacks import Callback
 from adakit.data.classes import IGNORED, ClassMap, classes_of_labels, classes_of_masks, is_blurred_binary, name_key
+from adakit.data.classes_file import read_classes
 from adakit.data.dataset import DataRequest, Dataset, Role
 from adakit.data.image_set import ImageSet, Item
 from adakit.data.inspection import Unreadable, inspect_files
@@ -136,18 +137,19 @@ class DataReader:
 
     def _find_classes(self, groups: dict[str, list[Item]]) -> ClassMap:
         items = [item for own in groups.values() for item in own]
+        listed = read_classes(self.settings.classes) if self.settings.classes else None
         if (self.task or min(_label_kinds(items))) == "classification":
-            return classes_of_labels((item.sample.label for item in items if item.sample.label), self.settings.classes)
+            return classes_of_labels((item.sample.label for item in items if item.sample.label), listed)
         pixels: Counter[int] = Counter()
         for item in items:
             pixels.update(dict(item.facts.mask_values) if item.dataset.legend is None else {})
-        if not self.settings.classes and is_blurred_binary(pixels):
+        if not listed and is_blurred_binary(pixels):
             self.problems.append(
                 f"{', '.join(groups)}: the masks look binary with blurred edges, which would give {len(pixels)} "
                 "classes. Round them to 0 and 255 or, if the values are classes, name them with --classes."
             )
         names = [name for own in groups.values() for name in (own[0].dataset.legend or {}).values() if name]
-        return classes_of_masks(pixels.keys(), names, self.settings.classes, self.settings.ignore_index)
+        return classes_of_masks(pixels.keys(), names, listed, self.settings.ignore_index)
 
     def _index_classes(self, location: str, items: list[Item], classes: ClassMap) -> None:
         by_label = defaultdict(list)
