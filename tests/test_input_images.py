@@ -82,7 +82,7 @@ def test_exif_rotation_keeps_image_and_mask_upright(tmp_path, mask_is, suffix):
 
 def test_clutter_is_passed_over(tmp_path, day):
     class_folders(tmp_path)
-    for name in (".DS_Store", "red/._0.png", "red/Thumbs.db", "notes.txt", "docs/readme.txt"):
+    for name in (".DS_Store", "red/._0.png", "red/Thumbs.db", "notes.txt", "annotations.json", "docs/readme.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(b"\0")
     save(tmp_path / "__MACOSX" / "red" / "0.png")

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from adakit import Backbone, BackboneRequest, FeatureSpec, InputError, Preprocessing, Recipe, modules_called
 from adakit_plugins.backbones.timm_heads import Classifier, Segmenter
-from adakit_plugins.backbones.timm_trunks import configuration, create_trunk, image_size
+from adakit_plugins.backbones.timm_trunks import configuration, create_trunk, image_sizes
 
 _RECIPES = {
     "classification": Recipe(steps=800, batch_size=64),
@@ -20,17 +21,7 @@ _RECIPES = {
 def build(request: BackboneRequest, width: PositiveInt = 256) -> Backbone:
     """`width` is that of a classifier's neck and head; a segmenter's are half as wide."""
     config = configuration(request.variant)
-    size = image_size(request, config)
-    try:
-        trunk = create_trunk(request, size if config.fixed_input_size else None)
-        with torch.no_grad():
-            output = trunk.eval()(torch.zeros(1, 3, *size))
-    except (RuntimeError, AssertionError, TypeError) as error:
-        native = config.input_size[1:]
-        if not request.image_size and size != native:
-            return build(dataclasses.replace(request, image_size=native), width)
-        problem = f"timm:{request.variant} cannot take {size[0]}x{size[1]} images ({error}); see --image-size."
-        raise InputError(problem) from error
+    size, trunk, output = _first_that_fits(request, config)
     levels = [FeatureSpec(tuple(each.shape[1:]), size) for each in ([output] if isinstance(output, Tensor) else output)]
     if request.task == "classification":
         model: nn.Module = Classifier(trunk, levels[0].channels, request.classes, width)
@@ -46,6 +37,18 @@ def build(request: BackboneRequest, width: PositiveInt = 256) -> Backbone:
     )
     stages = [name for name in split_points(backbone) if name.startswith("stage")]
     return dataclasses.replace(backbone, splits=("neck", *stages[-2:][:1]))
+
+
+def _first_that_fits(request: BackboneRequest, config: Any) -> tuple[tuple[int, int], nn.Module, Any]:
+    """An image size that the model takes, the trunk for it, and that trunk's output."""
+    for size in image_sizes(request, config):
+        try:
+            trunk = create_trunk(request, size if config.fixed_input_size else None)
+            with torch.no_grad():
+                return size, trunk, trunk.eval()(torch.zeros(1, 3, *size))
+        except (RuntimeError, AssertionError, TypeError) as error:
+            problem = f"timm:{request.variant} cannot take {size[0]}x{size[1]} images ({error}); see --image-size."
+    raise InputError(problem)
 
 
 def split_points(backbone: Backbone) -> dict[str, str]:

@@ -21,16 +21,21 @@ def configuration(name: str) -> Any:
     raise unknown("timm model", name, timm.list_pretrained() if "." in name else timm.list_models())
 
 
-def image_size(request: BackboneRequest, config: Any) -> tuple[int, int]:
-    """The data's proportions, except for models whose windows tie them to the size that they were trained at."""
+def image_sizes(request: BackboneRequest, config: Any) -> list[tuple[int, int]]:
+    """Sizes to try: the data's proportions, unless the model's windows tie it to the size it was trained at."""
     plain_transformer = re.match(r"(?:vit|deit3?|eva02)_.*patch(\d+)", request.variant)
-    if request.image_size and plain_transformer:  # part of a patch would be cut off, and shift the masks
+    if plain_transformer:  # whole patches: part of one would be cut off, and shift the masks
         patch = int(plain_transformer[1])
-        height, width = (max(1, round(side / patch)) * patch for side in request.image_size)
-        return height, width
-    if request.image_size or (config.fixed_input_size and not plain_transformer):
-        return request.image_size or config.input_size[1:]
-    multiple = int(plain_transformer[1]) if plain_transformer else 32
+        height, width = (
+            max(1, round(side / patch)) * patch for side in request.image_size or _fit(request, config, patch)
+        )
+        return [(height, width)]
+    if request.image_size or config.fixed_input_size:
+        return [request.image_size or config.input_size[1:]]
+    return [_fit(request, config, 32), _fit(request, config, 14), config.input_size[1:]]
+
+
+def _fit(request: BackboneRequest, config: Any, multiple: int) -> tuple[int, int]:
     if request.task == "classification":
         height, width = request.fit_size(min(math.prod(config.input_size[1:]), 224 * 224), multiple, enlarge=2)
     else:

@@ -19,10 +19,7 @@ def read(request: DataRequest) -> Dataset | None:
     if path is None:
         return None
     try:
-        content = json.loads(read_text(path))
-        if path != request.path and not {"images", "annotations", "categories"} <= set(content):
-            return None
-        return _dataset(path, content, request.labelled)
+        return _dataset(path, json.loads(read_text(path)), request.labelled)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -32,12 +29,20 @@ def read(request: DataRequest) -> Dataset | None:
 def _annotation_file(request: DataRequest) -> Path | None:
     if request.path.suffix.lower() == ".json" and request.path.is_file():
         return request.path
-    names = [name for name in request.files if _USUAL_NAME.fullmatch(name)] if request.labelled else []
+    if not request.labelled or request.task == "classification":
+        return None
+    names = [name for name in request.files if _USUAL_NAME.fullmatch(name) and _has_outlines(request.path / name)]
     names = [name for name in names if "instances" in name] or names
     parts = {match[0]: name for name in names if (match := re.search("train|val|test", name))}
     if len(names) > max(1, len(parts)):
         raise InputError(f"{request.location} has several annotation files ({', '.join(names[:3])}). Give one.")
     return request.path / (parts[request.choose_part(parts)] if parts else names[0]) if names else None
+
+
+def _has_outlines(path: Path) -> bool:
+    """Other JSON files among the images are passed over, like any stray file."""
+    content = path.read_bytes()
+    return b'"categories"' in content and b'"segmentation"' in content
 
 
 def _dataset(path: Path, content: dict[str, Any], labelled: bool) -> Dataset:
