@@ -1,5 +1,6 @@
 """AlexNet, the paper's classifier."""
 
+from torch import nn
 from torchvision import models
 
 from adakit import Backbone, BackboneRequest, Preprocessing, Recipe, downloading, load_weights, read_weights
@@ -18,6 +19,10 @@ def build(request: BackboneRequest) -> Backbone:
             with downloading("alexnet"):
                 state = models.AlexNet_Weights.IMAGENET1K_V1.get_state_dict(check_hash=True, weights_only=True)
         load_weights(model, state | model.classifier[6].state_dict(prefix="classifier.6."), request.weights)
+    else:  # torchvision's own start lets the signal fade, and hundreds of steps pass before it learns
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight)
     height, width = request.fit_size(224 * 224, multiple=32)
     return Backbone(
         model,
