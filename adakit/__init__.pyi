@@ -1,3 +1,4 @@
+from . import testing as testing
 from .backbone import Backbone as Backbone
 from .backbone import BackboneRequest as BackboneRequest
 from .backbone import Preprocessing as Preprocessing
@@ -9,6 +10,7 @@ from .data.dataset import Sample as Sample
 from .data.dataset import is_image as is_image
 from .data.dataset import read_text as read_text
 from .data.dataset import visible_files as visible_files
+from .data.feeds import Feed as Feed
 from .data.images import colour_value as colour_value
 from .data.images import from_array as from_array
 from .data.images import open_file as open_file
@@ -21,12 +23,17 @@ from .errors import unknown as unknown
 from .features import FeatureSpec as FeatureSpec
 from .hookspecs import Register as Register
 from .hookspecs import hookimpl as hookimpl
+from .ranks import joint as joint
+from .registry import register as register
 from .runs.adapt import adapt as adapt
+from .runs.export import export as export
 from .runs.model import Model as Model
 from .runs.model import Prediction as Prediction
 from .runs.model import load as load
+from .runs.report.page import report as report
 from .runs.run import resume as resume
 from .runs.run import run as run
+from .runs.sweep.sweeping import sweep as sweep
 from .splitting import modules_called as modules_called
 from .splitting import split as split
 from .training.adversary import DomainLoss as DomainLoss
@@ -34,9 +41,12 @@ from .training.adversary import Extra as Extra
 from .training.adversary import GradientReversal as GradientReversal
 from .training.adversary import Judgement as Judgement
 from .training.evidence import Evidence as Evidence
+from .training.evidence import classes_in_use as classes_in_use
+from .training.evidence import observe as observe
 from .training.method import Method as Method
 from .training.method import MethodContext as MethodContext
 from .training.method import Step as Step
+from .training.network import Network as Network
 from .weights import downloading as downloading
 from .weights import load_weights as load_weights
 from .weights import read_weights as read_weights

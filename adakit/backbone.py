@@ -1,5 +1,6 @@
 """What a backbone plugin is asked for, and what it returns."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,7 +35,10 @@ class Recipe:
 
 @dataclass(frozen=True)
 class BackboneRequest:
-    """With `pretrained`, a factory loads `weights` if given, else its published weights. It never falls back."""
+    """With `pretrained`, a factory loads `weights` if given, else its published weights. It never falls back.
+
+    `revision` is that of a saved model, and None for a new one.
+    """
 
     classes: int
     task: TaskName
@@ -43,6 +47,7 @@ class BackboneRequest:
     weights: str | None = None
     image_size: tuple[int, int] | None = None
     data_size: tuple[int, int] = (224, 224)
+    revision: int | None = None
 
     def fit_size(self, pixels: int, multiple: int, enlarge: float = 1) -> tuple[int, int]:
         """The size asked for, else the data's proportions at about `pixels`, enlarged at most `enlarge` times."""
@@ -59,6 +64,7 @@ class Backbone:
 
     `splits` are its default split points, of which the first that the method can use is taken. `pretrained` lists
     the paths of the modules whose weights were loaded: those learn more slowly and keep their BatchNorm statistics.
+    Raise `revision` when the layers change, and go on building the earlier ones on request, so that saved models load.
     """
 
     model: nn.Module
@@ -67,6 +73,7 @@ class Backbone:
     pretrained: tuple[str, ...] = ()
     recipe: Recipe = Recipe()
     channels_last: bool = False
+    revision: int = 1
 
     @property
     def device(self) -> torch.device:
@@ -85,12 +92,18 @@ class Backbone:
 
     def standardise(self, images: Tensor) -> Tensor:
         """From images in 0..1 to the model's input."""
-        mean, std = (images.new_tensor(v).view(-1, 1, 1) for v in (self.preprocessing.mean, self.preprocessing.std))
-        return ((images - mean) / std).contiguous(memory_format=self.memory_format)
+        mean, std = _as_channels(tuple(self.preprocessing.mean), tuple(self.preprocessing.std), images.device)
+        return (images - mean).div_(std).contiguous(memory_format=self.memory_format)
 
     def example(self, count: int) -> Tensor:
         noise = torch.rand(count, 3, *self.preprocessing.size, generator=torch.Generator().manual_seed(count))
         return self.standardise(noise.to(self.device))
+
+
+@functools.cache
+def _as_channels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
+    """Made once, since copying them to a GPU would make every batch wait for it."""
+    return torch.tensor([mean, std], device=device)[:, :, None, None]
 
 
 def build_backbone(name: str, options: Mapping[str, Any], **request: Any) -> Backbone:

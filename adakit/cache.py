@@ -20,6 +20,11 @@ def cache_limit() -> int:
     return int(1e9 * convert(os.environ.get("ADAKIT_CACHE_GB", 10), float, "ADAKIT_CACHE_GB"))
 
 
+def memory_budget() -> int:
+    """For cached features that a run keeps at hand instead of reading them from disk."""
+    return int(1e9 * convert(os.environ.get("ADAKIT_MEMORY_GB", 0.5), float, "ADAKIT_MEMORY_GB"))
+
+
 def make_room(folder: Path, size: int) -> None:
     """Drop the least recently used files until `size` more bytes fit in the limit."""
     with contextlib.suppress(OSError):  # another run may be doing the same

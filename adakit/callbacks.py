@@ -1,12 +1,16 @@
 """Observers of a run."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 class Callback:
+    def on_start(self, folder: Path) -> None:
+        """The input is accepted, and the run begins or resumes in this folder."""
+
     def on_phase(self, name: str, done: int, total: int) -> None:
         """Some work begins or resumes: checking files, caching features, training or scoring."""
 
@@ -23,6 +27,10 @@ class Callback:
 class Callbacks(Callback):
     def __init__(self, members: Sequence[Callback] = ()) -> None:
         self.members = list(members)
+
+    def on_start(self, folder: Path) -> None:
+        for member in self.members:
+            member.on_start(folder)
 
     def on_phase(self, name: str, done: int, total: int) -> None:
         for member in self.members:

@@ -1,11 +1,14 @@
 """Choosing the device, and preparing the process for training on it."""
 
+import contextlib
 import ctypes
 import platform
+from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
-from adakit.errors import InputError
+from adakit.errors import InputError, RunError
 
 
 def choose_device(name: str) -> torch.device:
@@ -19,6 +22,41 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cpu":
         _reuse_freed_memory()
     return device
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    if precision != "auto":
+        return precision == "bf16"
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work already queued there."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+@contextlib.contextmanager
+def fast_kernels(precision: str) -> Iterator[None]:
+    """TF32 and tuned convolutions on CUDA, unless fp32 is asked for. The caller's choices come back afterwards."""
+    before, fast = torch.backends.cuda.matmul.allow_tf32, precision != "fp32"
+    torch.backends.cuda.matmul.allow_tf32 = fast
+    try:
+        with torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, benchmark=fast, allow_tf32=fast):
+            yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+            raise
+        raise RunError(
+            "Out of memory. Raise --accumulate, which keeps the batch size, or lower --batch-size or --image-size."
+        ) from error
 
 
 def _reuse_freed_memory() -> None:

@@ -23,11 +23,15 @@ def _main_index(leaves: list[Any]) -> int:
 
 
 def main_tensor(features: Features) -> Tensor:
+    if isinstance(features, Tensor):
+        return features
     leaves = pytree.tree_leaves(features)
     return leaves[_main_index(leaves)]
 
 
 def with_main(features: Features, tensor: Tensor) -> Features:
+    if isinstance(features, Tensor):
+        return tensor
     leaves, structure = pytree.tree_flatten(features)
     leaves[_main_index(leaves)] = tensor
     return pytree.tree_unflatten(leaves, structure)
@@ -64,9 +68,8 @@ class Rows:
         filled = [next(supply) if own else leaf for leaf, own in zip(leaves, self.per_image, strict=True)]
         return pytree.tree_unflatten(filled, structure)
 
-    def join(self, first: Features, second: Features) -> Features:
-        pairs = zip(self.tensors(first), self.tensors(second), strict=True)
-        return self.rebuild([torch.cat(pair) for pair in pairs], first)
+    def join(self, *batches: Features) -> Features:
+        return self.rebuild([torch.cat(own) for own in zip(*map(self.tensors, batches), strict=True)], batches[0])
 
     def halves(self, features: Features) -> tuple[Features, Features]:
         firsts, seconds = zip(*(tensor.chunk(2) for tensor in self.tensors(features)), strict=True)
@@ -78,12 +81,14 @@ class FeatureSpec:
     """Describes the main tensor at the split.
 
     `build_tail(outputs, drop)` copies the layers after the split, with `outputs` outputs. With `drop`, the copy
-    instead stops short of its last `drop` weight layers and returns what would have entered them.
+    instead stops short of its last `drop` weight layers and returns what would have entered them. `layers_after`
+    counts the weight matrices and kernels after the split.
     """
 
     shape: tuple[int, ...]
     image_size: tuple[int, int]
     build_tail: Callable[[int, int], nn.Module] | None = None
+    layers_after: int = 0
 
     @property
     def layout(self) -> Layout:

@@ -1,18 +1,24 @@
 """Finds plugins through the `adakit` entry point, built-ins like anyone's."""
 
+import contextlib
 import functools
+import importlib.util
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import pluggy
 
 from adakit import hookspecs
-from adakit.errors import InputError, unknown
+from adakit.errors import InputError, RunError, unknown
 
+NOTEBOOK = "adakit.register"
 HOOKS = {
     "backbone": "adakit_backbones",
     "split_points": "adakit_split_points",
@@ -43,6 +49,12 @@ class Plugin:
             return pkgutil.resolve_name(self.target)
         except Exception as error:
             raise InputError(f"The {self.kind} {self.name!r} from {self.provider} failed to load: {error}") from error
+
+    @property
+    def module(self) -> str | None:
+        return (
+            self.target.partition(":")[0] if isinstance(self.target, str) else getattr(self.target, "__module__", None)
+        )
 
     def options(self) -> dict[str, inspect.Parameter]:
         target = self.load()
@@ -98,6 +110,23 @@ class Registry:
             getattr(manager.hook, hook)(register=functools.partial(register, kind))
         self.plugins += found
 
+    def add_file(self, file: str) -> None:
+        """Run a Python file, once, and take its components."""
+        path = Path(file).resolve()
+        if any(plugin.provider == str(path) for plugin in self.plugins):
+            return
+        spec = importlib.util.spec_from_file_location(f"adakit_file_{path.stem}", path)
+        if spec is None or spec.loader is None:
+            raise InputError(f"--plugin takes a .py file, not {file}.")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+            self.add(module, str(path))
+        except Exception as error:
+            raise InputError(f"The plugin {file} failed to load: {type(error).__name__}: {error}") from error
+        if not any(plugin.provider == str(path) for plugin in self.plugins):
+            raise InputError(f"{file} registers nothing: it needs a function marked with @adakit.hookimpl.")
+
     def discover(self) -> None:
         # pluggy's own loader would let one broken plugin stop the program.
         for entry in metadata.entry_points(group="adakit"):
@@ -110,6 +139,11 @@ class Registry:
     def of_kind(self, kind: str) -> list[Plugin]:
         return [plugin for plugin in self.plugins if plugin.kind == kind]
 
+    def with_failures(self, error: InputError) -> InputError:
+        """A missing name may belong to a plugin that did not load."""
+        failed = "".join(f"\n{provider} failed to load: {why}" for (provider, _), why in self.failures.items())
+        return InputError(f"{error}{failed}")
+
     def find(self, kind: str, name: str) -> Plugin:
         family, colon, _ = name.partition(":")
         plugins = self.of_kind(kind)
@@ -118,8 +152,7 @@ class Registry:
             providers = " and ".join(each.provider for each in matches)
             raise InputError(f"The {kind} {name!r} is registered by both {providers}. Uninstall or rename one.")
         if not matches:
-            failed = "".join(f"\n{provider} failed to load: {why}" for (provider, _), why in self.failures.items())
-            raise InputError(f"{unknown(kind, name, [each.name for each in plugins])}{failed}")
+            raise self.with_failures(unknown(kind, name, [each.name for each in plugins]))
         return matches[0]
 
 
@@ -128,3 +161,36 @@ def registry() -> Registry:
     found = Registry()
     found.discover()
     return found
+
+
+def register(kind: str, name: str, target: Any, summary: str = "", **traits: Any) -> None:
+    """Add one component, of a kind such as "loss", for this process. Doing so again replaces it."""
+    if kind not in HOOKS:
+        raise unknown("kind of plugin", kind, HOOKS)
+    plugins, identity = registry().plugins, (kind, name, NOTEBOOK)
+    plugins[:] = [each for each in plugins if (each.kind, each.name, each.provider) != identity]
+    plugins.append(Plugin(kind, name, target, summary, NOTEBOOK, traits))
+
+
+@contextlib.contextmanager
+def blaming_plugins() -> Iterator[None]:
+    """Names the third-party plugin, and its provider, in whose code an unexpected error arose."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            suspects = [
+                p
+                for p in registry().plugins
+                if p.provider != "adakit" and p.module == frame.f_globals.get("__name__", "")
+            ]
+            if suspects:
+                running = type(frame.f_locals.get("self")), frame.f_globals.get(frame.f_code.co_name)
+                plugin = next((each for each in suspects if each.load() in running), suspects[0])
+                raise RunError(
+                    f"The {plugin.kind} {plugin.name!r} from {plugin.provider} failed at {frame.f_code.co_filename}, "
+                    f"line {line}: {type(error).__name__}: {error}"
+                ) from error
+        raise

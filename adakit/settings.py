@@ -32,6 +32,10 @@ class Settings:
     target_test: tuple[str, ...] = _setting((), "PATH", "Labelled target images, only to score.", path=True)
     source_test: tuple[str, ...] = _setting((), "PATH", "Source images to score. Default: a held-out slice.", path=True)
     oracle: tuple[str, ...] = _setting((), "PATH", "Labelled target training images, for an upper bound.", path=True)
+    target_labelled: tuple[str, ...] = _setting((), "PATH", "A few labelled target images, to train on.", path=True)
+    via: tuple[str, ...] = _setting((), "PATH", "Unlabelled conditions to adapt through first, in order.", path=True)
+    via_test: tuple[str, ...] = _setting((), "PATH", "Labelled images of each --via, only to score.", path=True)
+    stages: int = _setting(1, "N", "Adapt to the target in this many parts, nearest to the source first.", least=1)
     classes: str | None = _setting(None, "FILE", "Class names, one a line, or a name,r,g,b colour table.", path=True)
     free_space: tuple[str, ...] = _setting((), "CLASS,...", "Drivable classes; adds mean average precision.")
     ignore_index: int | None = _setting(None, "N", "Mask id to leave out. Default: 255, except in binary masks.")
@@ -42,6 +46,7 @@ class Settings:
     backbone: str = _setting("timm:vit_small_patch14_dinov2.lvd142m", "NAME", "The network.")
     pretrained: bool = _setting(True, "", "Start from the backbone's published weights.")
     weights: str | None = _setting(None, "FILE", "Start from these weights instead.", path=True)
+    from_: str | None = _setting(None, "RUN", "Continue that run's model. --source is then optional.", path=True)
     split: str | None = _setting(None, "NAME", "Where the encoder ends: a split point or a module path.")
     freeze: str | None = _setting(None, "NAME", "Train nothing up to this split point, or 'none'.")
     image_size: str | None = _setting(None, "HxW", "Size that images are resized to.")
@@ -57,8 +62,11 @@ class Settings:
         default_factory=dict, metadata={"metavar": "PLUGIN.OPTION=VALUE", "help": "An option of a plugin."}
     )
 
+    plugin: tuple[str, ...] = _setting((), "FILE.py", "Load plugins from a Python file.", path=True)
     validator: tuple[str, ...] = _setting(
-        ("neighbours", "source", "collapse"), "NAME", "A label-free score; their sum picks the model to deliver."
+        ("neighbours", "reverse", "source", "collapse", "caution"),
+        "NAME",
+        "A label-free score; their sum picks the model to deliver.",
     )
 
     augment: str = _setting("appearance", "NAME", "none, plain, appearance or a plugin's name.")
@@ -66,15 +74,20 @@ class Settings:
     steps: int | None = _setting(None, "N", "Training steps, warm-up included.", least=1)
     warmup_steps: int | None = _setting(None, "N", "Source-only steps before adapting.", least=0)
     batch_size: int | None = _setting(None, "N", "Images per domain and step.", least=1)
+    accumulate: int = _setting(1, "N", "Take each batch in this many parts, to save memory.", least=1)
     lr: float | None = _setting(None, "X", "Peak learning rate; pretrained layers get a tenth.", least=0)
     clip: float = _setting(5.0, "X", "Largest gradient norm of each part; 0 for no clipping.", least=0)
     batchnorm: Literal["keep", "train"] = _setting("keep", "NAME", "keep or train the pretrained statistics.")
     seed: int = _setting(0, "N", "Seed of the weights and the data order.", least=0, most=2**32 - 1)
 
     device: str = _setting("auto", "D", "auto, cpu, cuda, cuda:N or mps.")
+    devices: int = _setting(1, "N", "Devices, or CPU processes, that share each batch.", least=1, most=256)
+    precision: Literal["auto", "fp32", "bf16"] = _setting("auto", "NAME", "fp32, bf16 or auto: bf16 on recent GPUs.")
+    compile: bool | None = _setting(None, "", "Compile the encoder. Default: in long runs on CUDA.")
     workers: int | None = _setting(None, "N", "Threads that decode images. Default: one a core.", least=0, most=256)
     checkpoint_seconds: float = _setting(120.0, "X", "Seconds between checkpoints.", least=0)
     callback: tuple[str, ...] = _setting((), "NAME", "An observer of the run.")
+    report: bool = _setting(True, "", "Write report.html.")
     out: str | None = _setting(None, "DIR", "The new run folder. Default: runs/DATE-TIME.", path=True)
 
     def create(self, kind: str, name: str, *arguments: Any) -> Any:
@@ -83,21 +96,24 @@ class Settings:
 
     @property
     def size(self) -> tuple[int, int] | None:
-        if self.image_size is None:
-            return None
-        match = re.fullmatch(r"(\d{1,9})(?:\s*[xX]\s*(\d{1,9}))?", self.image_size.strip())
-        sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-        if min(sides) < 1 or max(sides) > MAX_IMAGE_SIDE:
-            raise InputError(f"Bad value {self.image_size!r} for image-size: give HxW, each 1 to {MAX_IMAGE_SIDE}.")
-        return sides
+        return None if self.image_size is None else parse_size(self.image_size, "image-size")
 
     def as_table(self) -> dict[str, Any]:
-        """The settings as TOML keys. `out` is left out, so that the table repeats a run into a new folder."""
-        values = {key: getattr(self, each.name) for key, each in FIELDS.items() if key != "out"}
+        """The settings as TOML keys. Without `out` it repeats a run into a new folder; without `plugin`, no code."""
+        values = {key: getattr(self, each.name) for key, each in FIELDS.items() if key not in ("out", "plugin")}
         return {key: value for key, value in values.items() if value is not None}
 
 
 FIELDS = {each.name.rstrip("_"): each for each in dataclasses.fields(Settings)}
+
+
+def parse_size(size: Any, name: str) -> tuple[int, int]:
+    text = "x".join(map(str, size)) if isinstance(size, list | tuple) else str(size)
+    match = re.fullmatch(r"(\d{1,9})(?:\s*[xX]\s*(\d{1,9}))?", text.strip())
+    sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if min(sides) < 1 or max(sides) > MAX_IMAGE_SIDE:
+        raise InputError(f"Bad value {size!r} for {name}: give HxW, each 1 to {MAX_IMAGE_SIDE}.")
+    return sides
 
 
 def is_repeatable(definition: dataclasses.Field[Any]) -> bool:
@@ -106,32 +122,50 @@ def is_repeatable(definition: dataclasses.Field[Any]) -> bool:
 
 def load_settings(config: str | os.PathLike[str] | None = None, **keywords: Any) -> Settings:
     """Checked settings from a TOML file and keywords, which override it."""
-    values = _typed(keywords, Path.cwd())
-    if config is not None:
-        try:
-            saved = _typed(_read_toml(Path(config)), Path(config).absolute().parent)
-        except InputError as error:
-            raise InputError(f"{config}: {error}") from error
-        values = saved | values | {"set": {**saved.get("set", {}), **values.get("set", {})}}
-    if "loss" in values or "disc" in values:
-        values.setdefault("method", ("adversarial",))
-    settings = Settings(**values)
+    return settings_from(given_values(config, keywords))
+
+
+def given_values(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What the file and the keywords set, by the names of the fields."""
+    values = typed(keywords, Path.cwd())
+    if config is None:
+        return values
+    try:
+        return overridden(typed_from_file(read_toml(Path(config)), Path(config)), values)
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from error
+
+
+def overridden(values: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
+    return {**values, **by, "set": {**values.get("set", {}), **by.get("set", {})}}
+
+
+def settings_from(values: Mapping[str, Any]) -> Settings:
+    implied = {"method": ("adversarial",)} if "loss" in values or "disc" in values else {}
+    settings = Settings(**{**implied, **values})
+    for path in settings.plugin:
+        registry().add_file(path)
     _check_together(settings)
     return settings
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def typed_from_file(table: Mapping[str, Any], file: Path) -> dict[str, Any]:
+    values = typed({key: value for key, value in table.items() if key != "versions"}, file.absolute().parent)
+    if "plugin" in values:
+        raise InputError("A settings file never runs code, so it cannot set 'plugin'. Give --plugin FILE.py instead.")
+    return values
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_SETTINGS_BYTES:,} bytes")
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot be read as UTF-8 TOML: {error}") from error
-    table.pop("versions", None)
-    return table
 
 
-def _typed(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def typed(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     values = {}
     for spelling, value in table.items():
         key = spelling.replace("-", "_").rstrip("_")
@@ -199,6 +233,10 @@ def _check_together(settings: Settings) -> None:
         raise InputError("Give either --weights or --no-pretrained, not both.")
     if not (settings.method and settings.validator):
         raise InputError("The settings 'method' and 'validator' each need at least one name.")
+    if settings.from_ and (settings.weights or not settings.pretrained):
+        raise InputError("--from brings its own weights, so it takes neither --weights nor --no-pretrained.")
+    if settings.via_test and len(settings.via_test) != len(settings.via):
+        raise InputError("Give one --via-test for each --via, in the same order, or none.")
     choosers = [
         plugin for name in settings.method if (plugin := registry().find("method", name)).traits.get("candidates")
     ]

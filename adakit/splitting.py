@@ -29,11 +29,16 @@ class Part(nn.Module):
     def __init__(self, for_training: fx.GraphModule, for_evaluation: fx.GraphModule, follows_a_cut: bool) -> None:
         super().__init__()
         self.for_training, self.for_evaluation, self.follows_a_cut = for_training, for_evaluation, follows_a_cut
+        self.bf16 = False
 
     def forward(self, features: Features) -> Features:
         if self.follows_a_cut:  # an in-place activation would overwrite the caller's features
             features = with_main(features, main_tensor(features).clone())
-        return (self.for_training if self.training else self.for_evaluation)(features)
+        if not (self.training and self.bf16):
+            return (self.for_training if self.training else self.for_evaluation)(features)
+        with torch.autocast(main_tensor(features).device.type, torch.bfloat16):
+            features = self.for_training(features)
+        return with_main(features, main_tensor(features).float())  # losses need the full precision
 
 
 def split(model: nn.Module, at: str, example: Tensor) -> tuple[nn.Module, nn.Module]:

@@ -1,5 +1,6 @@
 """What differs between classification and segmentation: the loss and the scores."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from adakit import ranks
 from adakit.data.classes import IGNORED
 from adakit.settings import TaskName
 
-_PROBABILITY_BINS = 10_000
+_PROBABILITY_BINS, _PIXELS_IN_THE_LOSS = 10_000, 8000
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,38 @@ class Task:
         return "accuracy" if self.name == "classification" else "miou"
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if self.name == "classification":
-            return F.cross_entropy(logits, labels, label_smoothing=0.1)
-        total = F.cross_entropy(upsampled(logits, labels.shape[-2:]), labels, ignore_index=IGNORED, reduction="sum")
-        return total / (labels != IGNORED).sum().clamp_min(1)  # the mean would be NaN if every pixel is ignored
+        dense = self.name == "segmentation"
+        if dense:
+            logits, labels = _on_one_grid(logits, labels)
+        total = F.cross_entropy(
+            logits, labels, ignore_index=IGNORED, reduction="sum", label_smoothing=0 if dense else 0.1
+        )
+        # A plain mean would be NaN if everything is ignored, and would weigh the devices' pixels unequally.
+        mean = total / ranks.averaged((labels != IGNORED).sum().float()).clamp_min(1e-3)
+        return mean + _soft_iou_loss(logits, labels) if dense else mean
+
+
+def _on_one_grid(logits: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """A large mask is sampled: its every pixel would cost more than a small head does, and add little."""
+    step = max(1.0, math.sqrt(math.prod(masks.shape[-2:]) / _PIXELS_IN_THE_LOSS))
+    size = [
+        min(side, max(own, round(side / step))) for side, own in zip(masks.shape[-2:], logits.shape[-2:], strict=True)
+    ]
+    return upsampled(logits, size), F.interpolate(masks[:, None].float(), size, mode="nearest-exact")[:, 0].long()
+
+
+def _soft_iou_loss(logits: Tensor, masks: Tensor) -> Tensor:
+    """Every class counts the same, as it does in mIoU, however few its pixels."""
+    chances = logits.softmax(1) * (masks != IGNORED)[:, None]
+    truth = masks[:, None] == torch.arange(logits.shape[1], device=masks.device)[:, None, None]
+    sums = torch.stack([each.sum((0, 2, 3)) for each in (chances * truth, chances, truth)])
+    both, predicted, true = ranks.averaged(sums) * ranks.world()
+    return (1 - (both + 1) / (predicted + true - both + 1)).mean()
 
 
 def upsampled(logits: Tensor, size: Sequence[int]) -> Tensor:
+    if logits.shape[-2:] == tuple(size):
+        return logits
     return F.interpolate(logits, tuple(size), mode="bilinear", align_corners=False)
 
 
@@ -61,6 +88,11 @@ class Scorer:
         else:
             for own_logits, mask in zip(logits, truths, strict=True):
                 self._add_mask(own_logits, mask.to(logits.device))
+
+    def merge(self, other: "Scorer") -> "Scorer":
+        self.pairs += other.pairs
+        self.free_space_counts += other.free_space_counts
+        return self
 
     def _count(self, truth: Tensor, predicted: Tensor) -> None:
         pairs, counts = np.unique((truth * len(self.names) + predicted).cpu().numpy(), return_counts=True)

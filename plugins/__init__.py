@@ -53,22 +53,33 @@ def adakit_extras(register: Register) -> None:
 def adakit_methods(register: Register) -> None:
     register("auto", _lazy("methods.auto:CANDIDATES"), "Train several methods and deliver the best", candidates=True)
     register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
-    for name, target, summary in (
-        ("cdan", "conditional:Conditional", "An adversary that also sees the predicted classes"),
-        ("mcc", "confidence:MinimumClassConfusion", "Minimum class confusion on the target"),
-        ("entropy", "confidence:Entropy", "Information maximisation on the target"),
-        ("min_entropy", "confidence:MinimumEntropy", "Entropy minimisation, for targets that lack classes"),
-        ("mmd", "moments:MaximumMeanDiscrepancy", "Match the features' kernel means"),
-        ("coral", "moments:Coral", "Match the features' covariances"),
+    both = _CLASSIFICATION + _SEGMENTATION
+    for name, target, tasks, source_free, summary in (
+        ("cdan", "conditional:Conditional", _CLASSIFICATION, False, "An adversary that also sees the predictions"),
+        ("mdd", "disparity:MarginDisparity", _CLASSIFICATION, False, "Margin disparity between two heads"),
+        ("output_adversarial", "outputs:OutputAdversarial", _SEGMENTATION, False, "An adversary on the output maps"),
+        ("mmd", "moments:MaximumMeanDiscrepancy", _CLASSIFICATION, False, "Match the features' kernel means"),
+        ("coral", "moments:Coral", _CLASSIFICATION, False, "Match the features' covariances"),
+        ("mcc", "confidence:MinimumClassConfusion", _CLASSIFICATION, True, "Minimum class confusion on the target"),
+        ("entropy", "confidence:Entropy", both, True, "Information maximisation on the target"),
+        ("min_entropy", "confidence:MinimumEntropy", both, True, "Entropy minimisation, for targets that lack classes"),
+        ("neighbourhood", "neighbourhood:Neighbourhood", _CLASSIFICATION, True, "Alike target images get one class"),
+        ("self_training", "self_training:SelfTraining", both, True, "Learn the target from a moving-average teacher"),
+        ("adabn", "adabn:AdaptiveBatchNorm", both, True, "BatchNorm statistics from the target"),
     ):
-        register(name, _lazy(f"methods.{target}"), summary, tasks=_CLASSIFICATION)
+        register(name, _lazy(f"methods.{target}"), summary, tasks=tasks, source_free=source_free)
 
 
 @hookimpl
 def adakit_validators(register: Register) -> None:
     register("neighbours", _lazy("validators:neighbours"), "How far alike target images get alike classes")
+    register("reverse", _lazy("validators:reverse"), "How well the predicted classes describe the source's")
     register("source", _lazy("validators:source_score"), "The score on held-out source images")
     register("collapse", _lazy("validators:collapse"), "Vetoes a model that has stopped predicting most classes")
+    register("caution", _lazy("validators:caution"), "Favours source only where the evidence is weak")
+    register("clusters", _lazy("validators:clusters"), "AMI between the predictions and clusters of the features")
+    register("information", _lazy("validators:information"), "Confident and varied predictions")
+    register("consistency", _lazy("validators:consistency"), "The same predictions under augmentation")
 
 
 @hookimpl
@@ -76,6 +87,13 @@ def adakit_augmentations(register: Register) -> None:
     register("none", _lazy("augmentations:none"), "The images as they are")
     register("plain", _lazy("augmentations:Plain"), "Random crops, and flips for segmentation")
     register("appearance", _lazy("augmentations:Appearance"), "plain, and gamma, gain, tint, saturation, blur, noise")
+    register("fourier", _lazy("augmentations:Fourier"), "plain, and the target's low frequencies", uses_target=True)
+    register("invariant", _lazy("augmentations:Invariant"), "plain, and the illumination-invariant colour transform")
+
+
+@hookimpl
+def adakit_callbacks(register: Register) -> None:
+    register("tensorboard", _lazy("tensorboard:TensorBoard"), "Curves in RUN/tensorboard (extra: tensorboard)")
 
 
 @hookimpl

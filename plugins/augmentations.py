@@ -29,7 +29,7 @@ class Plain:
         shift = (2 * torch.rand(count, 2) - 1) * (1 - scale)
         if masks is not None if self.flip is None else self.flip:
             scale[:, 0] *= 2 * torch.randint(2, (count,)) - 1
-        affine = torch.cat([scale.diag_embed(), shift[:, :, None]], 2).to(images.device)
+        affine = torch.cat([scale.diag_embed(), shift[:, :, None]], 2).to(images.device, non_blocking=True)
         grid = F.affine_grid(affine, list(images.shape), align_corners=False)
         if masks is not None:
             masks = F.grid_sample(masks[:, None].float(), grid, "nearest", "border", align_corners=False)[:, 0].long()
@@ -47,10 +47,57 @@ class Appearance(Plain):
         images, masks = super().__call__(images, masks)
 
         def draw(low: float, high: float, channels: int = 1) -> Tensor:
-            return self.strength * torch.empty(len(images), channels, 1, 1).uniform_(low, high).to(images.device)
+            return self.strength * torch.empty(len(images), channels, 1, 1).uniform_(low, high).to(
+                images.device, non_blocking=True
+            )
 
         grey = images.mean(1, keepdim=True)
         blurred = F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
         images = images.lerp(blurred, draw(-1, 1).clamp(0, 1)).lerp(grey, draw(-0.3, 1).clamp(max=1))
         images = images.clamp(0, 1) ** draw(-0.5, 0.7).exp() * (draw(-0.9, 0.3) + draw(-0.15, 0.15, 3)).exp()
         return (images + torch.randn_like(images) * draw(-0.03, 0.03).clamp(min=0)).clamp(0, 1), masks
+
+
+class Fourier(Plain):
+    """Yang and Soatto 2020: a source image takes a target image's amplitudes, up to `band` of each side's frequencies.
+
+    Source only and the warm-up are given no target images, and so get `plain`.
+    """
+
+    def __init__(
+        self, crop: Share = 0.75, flip: bool | None = None, band: Annotated[float, Field(ge=0, le=0.5)] = 0.01
+    ) -> None:
+        super().__init__(crop, flip)
+        self.band = band
+
+    def __call__(
+        self, images: Tensor, masks: Tensor | None, target: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        images, masks = super().__call__(images, masks)
+        if target is None:
+            return images, masks
+        height, width = images.shape[-2:]
+        rows, columns = torch.fft.fftfreq(height, device=images.device), torch.fft.rfftfreq(width, device=images.device)
+        low = (rows.abs()[:, None] <= self.band) & (columns <= self.band)
+        spectrum = torch.fft.rfft2(images)
+        amplitude = torch.where(low, torch.fft.rfft2(target).abs(), spectrum.abs())
+        return torch.fft.irfft2(torch.polar(amplitude, spectrum.angle()), (height, width)).clamp(0, 1), masks
+
+
+class Invariant(Plain):
+    """Maddern et al. 2014: a `share` of the images become one channel that daylight's colour and strength leave alone.
+
+    `alpha` depends on the camera's peak wavelengths.
+    """
+
+    def __init__(self, crop: Share = 0.75, flip: bool | None = None, share: Share = 0.5, alpha: Share = 0.48) -> None:
+        super().__init__(crop, flip)
+        self.share, self.alpha = share, alpha
+
+    def __call__(self, images: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        images, masks = super().__call__(images, masks)
+        red, green, blue = images.clamp_min(1 / 255).log().split(1, dim=1)
+        invariant = (0.5 + green - self.alpha * blue - (1 - self.alpha) * red).clamp(0, 1)
+        return torch.where(
+            torch.rand(len(images), 1, 1, 1, device=images.device) < self.share, invariant, images
+        ), masks

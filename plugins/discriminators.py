@@ -9,12 +9,17 @@ from adakit import FeatureSpec, InputError, UnsuitableFeatures
 
 
 class Global(nn.Module):
-    """The layers after the split. `layers` adds fully connected ones of `width` before the last, or removes some."""
+    """The layers after the split. `layers` adds fully connected ones of `width` before the last, or removes some.
 
-    def __init__(self, features: FeatureSpec, layers: int = 0, width: PositiveInt = 1024) -> None:
+    By default it adds one if a single layer follows the split: a linear discriminator sees little but the means.
+    """
+
+    def __init__(self, features: FeatureSpec, layers: int | None = None, width: PositiveInt = 256) -> None:
         super().__init__()
         if features.build_tail is None:
             raise InputError("The global discriminator needs layers after the split to copy; choose mlp or patch.")
+        if layers is None:
+            layers = int(features.layers_after == 1)
         self.image_size = features.image_size
         self.tail = features.build_tail(width if layers > 0 else 1, 1 - layers if layers < 0 else 0)
         if layers < 0:
@@ -60,6 +65,10 @@ class Mlp(nn.Module):
         inputs = [features.channels, *[width] * (depth - 1)]
         hidden = [layer for size in inputs for layer in (nn.Linear(size, width), nn.LeakyReLU(0.2))]
         self.layers = nn.Sequential(*hidden, nn.Linear(width, 1))
+
+    def with_outputs(self, count: int) -> "Mlp":
+        self.layers[-1] = nn.Linear(self.layers[-1].in_features, count)  # type: ignore[arg-type]
+        return self
 
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(_unit_scale(self.features.pooled(features)))

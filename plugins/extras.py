@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
 
-from adakit import Extra, FeatureSpec, Judgement
+from adakit import Extra, FeatureSpec, Judgement, joint
 
 
 class Minibatch(Extra):
@@ -25,8 +25,9 @@ class Minibatch(Extra):
 
     def forward(self, features: Tensor) -> Tensor:
         points = self.project(F.normalize(self.features.pooled(features))).unflatten(1, (self.kernels, -1))
-        closeness = (points[:, None] - points[None]).abs().sum(-1).neg().exp()
-        to_others = (closeness.sum(1) - 1) / max(1, len(features) - 1)
+        others = joint(points)
+        closeness = (points[:, None] - others[None]).abs().sum(-1).neg().exp()
+        to_others = (closeness.sum(1) - 1) / max(1, len(others) - 1)
         logits = self.discriminator(features)
         return logits + self.weigh(to_others).view(-1, *[1] * (logits.ndim - 1))
 

@@ -1,12 +1,17 @@
 """Scores for choosing among candidates without target labels. They are in points, and are summed."""
 
+import math
+
 import numpy as np
 import torch
-from pydantic import PositiveInt
-from sklearn import metrics, neighbors
+from pydantic import NonNegativeFloat, PositiveInt
+from sklearn import cluster, metrics, neighbors
 from torch import Tensor
+from torch.nn import functional as F
 
-from adakit import Evidence
+from adakit import Evidence, classes_in_use
+
+_VETO = -1000.0
 
 
 def source_score(evidence: Evidence) -> float:
@@ -29,11 +34,62 @@ def neighbours(evidence: Evidence, count: PositiveInt = 5) -> float:
     return 100 * float(metrics.adjusted_mutual_info_score(classes.repeat(count), classes[nearest].ravel()))
 
 
+def reverse(evidence: Evidence) -> float:
+    """Takes the mean of the rows of each predicted class, and asks how well those means fit the labelled source.
+
+    It adds the share of the source that they classify rightly to their likeness to the source's own class means.
+    Unlike a measure of structure, it notices a whole cluster under the wrong name.
+    """
+    labelled = evidence.source_labels >= 0
+    if not labelled.any():
+        return 0.0
+    classes, truth = evidence.probabilities.argmax(1), evidence.source_labels[labelled].long()
+    target, source = (
+        F.normalize(rows - rows.mean(0)) for rows in (evidence.reference, evidence.source_reference[labelled])
+    )
+    count = evidence.probabilities.shape[1]
+    target_means, source_means = _class_means(target, classes, count), _class_means(source, truth, count)
+    accuracy = ((source @ target_means.T).argmax(1) == truth).float().mean()
+    return 100 * float(accuracy + (target_means * source_means).sum(1)[classes].mean())
+
+
+def _class_means(rows: Tensor, classes: Tensor, count: int) -> Tensor:
+    return F.normalize(rows.new_zeros(count, rows.shape[1]).index_add_(0, classes, rows))
+
+
 def collapse(evidence: Evidence, share: float = 0.5) -> float:
     """A veto, if the candidate in effect uses less than `share` as many classes as source only does."""
-    return -100.0 if _classes_in_use(evidence.probabilities) < share * _classes_in_use(evidence.baseline) else 0.0
+    return _VETO if classes_in_use(evidence.probabilities) < share * classes_in_use(evidence.baseline) else 0.0
 
 
-def _classes_in_use(probabilities: Tensor) -> float:
-    shares = probabilities.argmax(1).bincount() / len(probabilities)
-    return float(torch.special.entr(shares).sum().exp())
+def caution(evidence: Evidence, margin: NonNegativeFloat = 2.0, loss: NonNegativeFloat = 1.0) -> float:
+    """A head start of `margin` for source only.
+
+    A candidate that contradicts it on most of the target may have found structure that means nothing, as in an
+    unrelated target. It is vetoed if it also costs more than `loss` points on the source.
+    """
+    if evidence.probabilities is evidence.baseline:
+        return margin
+    agreement = (evidence.probabilities.argmax(1) == evidence.baseline.argmax(1)).float().mean()
+    lost = (evidence.baseline_source_score or 0.0) - (evidence.source_score or 0.0)
+    return _VETO if agreement < 0.5 and lost > loss else 0.0
+
+
+def clusters(evidence: Evidence) -> float:
+    """Adjusted mutual information between the predictions and k-means clusters of the candidate's own features."""
+    count = min(evidence.probabilities.shape[1], len(evidence.features.unique(dim=0)))
+    found = cluster.KMeans(count, n_init=3, random_state=0).fit_predict(F.normalize(evidence.features).numpy())
+    return 100 * float(metrics.adjusted_mutual_info_score(evidence.probabilities.argmax(1).numpy(), found))
+
+
+def information(evidence: Evidence) -> float:
+    """The mutual information between a row and its class, as a share of the most possible."""
+    chances = evidence.probabilities
+    gained = torch.special.entr(chances.mean(0)).sum() - torch.special.entr(chances).sum(1).mean()
+    return 100 * float(gained) / math.log(chances.shape[1])
+
+
+def consistency(evidence: Evidence) -> float:
+    """Cohen's kappa between the classes before and after augmentation, so that one class for everything earns none."""
+    before, after = evidence.under_augmentation()
+    return 100 * float(metrics.cohen_kappa_score(before, after)) if len(before.unique()) > 1 else 0.0

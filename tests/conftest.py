@@ -70,7 +70,7 @@ def train(tmp_path, day, dusk):
 def classifier(tmp_path_factory, day, dusk):
     """The folder of a finished run that has learnt its task."""
     out = tmp_path_factory.mktemp("classifier")
-    adakit.run(**QUICK | {"steps": 40}, source=day, target=dusk, target_test=dusk, out=out)
+    adakit.run(**QUICK | {"steps": 40, "report": True}, source=day, target=dusk, target_test=dusk, out=out)
     return out
 
 
@@ -79,6 +79,6 @@ def segmenter(tmp_path_factory, streets):
     out = tmp_path_factory.mktemp("segmenter")
     adakit.run(
         backbone="timm:test_resnet", pretrained=False, image_size="32x32", steps=30, batch_size=4, augment="plain",
-        source=streets, target=streets, target_test=streets, free_space="1", out=out,
+        source=streets, target=streets, target_test=streets, free_space="1", method="adversarial", out=out,
     )  # fmt: skip
     return out

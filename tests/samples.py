@@ -1,11 +1,14 @@
 """Small files for the tests, and short ways to read them back."""
 
+import json
+import signal
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from adakit.callbacks import Callback
+from adakit.data.feeds import Feed
 from adakit.data.reading import DataReader
 from adakit.settings import load_settings
 
@@ -16,8 +19,10 @@ QUICK = {
     "batch_size": 4,
     "augment": "plain",
     "method": "adversarial",
+    "report": False,
 }
-QUICK_FLAGS = [part for key, value in QUICK.items() for part in (f"--{key.replace('_', '-')}", str(value))]
+QUICK_FLAGS = ["--no-report"] + [f"--{key.replace('_', '-')}={value}" for key, value in QUICK.items() if value]
+RESNET = {"backbone": "timm:test_resnet", "pretrained": False, "image_size": "32x32"}
 
 
 def noise(seed=0, shape=(20, 24, 3)):
@@ -74,3 +79,34 @@ def content(images):
 
 def weights(results):
     return (Path(results["run"]) / "model.safetensors").read_bytes()
+
+
+def logged(results, phase):
+    lines = map(json.loads, Path(results["run"], "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if line["phase"] == phase]
+
+
+class At(Callback):
+    def __init__(self, phase, step, action):
+        self.moment, self.action = (phase, step), action
+
+    def on_step(self, phase, step, values):
+        if (phase, step) == self.moment:
+            self.action()
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+class Batch(Feed):
+    """A feed of ready inputs."""
+
+    def __init__(self, inputs):
+        self.inputs = inputs
+
+    def __len__(self):
+        return len(self.inputs)
+
+    def batch(self, indices, augmented=True):
+        return self.inputs[list(indices)], None

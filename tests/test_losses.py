@@ -1,5 +1,6 @@
 import pytest
 import torch
+from samples import Batch
 from torch import nn
 
 from adakit import FeatureSpec, GradientReversal, Judgement, MethodContext, Step
@@ -52,9 +53,7 @@ class Rig:
         backbone = build(3)
         self.network = Network(backbone.model.eval(), "pool2", None, backbone.example(3), lambda n: build(n).model)
         chosen = load_settings(set={"adversarial.bound": bound, "adversarial.ramp": 0}, **settings)
-        self.method = chosen.create(
-            "method", "adversarial", MethodContext(chosen, "classification", 3, self.network.features)
-        )
+        self.method = chosen.create("method", "adversarial", MethodContext(chosen, "classification", self.network))
         self.method.eval()
         self.source, self.target, self.labels = (
             torch.randn(4, 3, 28, 28),
@@ -73,7 +72,7 @@ class Rig:
         }
 
     def step(self, task=1.0, discriminator=1.0):
-        self.last = Step(self.network, self.source, self.labels, self.target, progress=0.5)
+        self.last = Step(self.network, self.source, self.labels, Batch(self.target), range(4), progress=0.5)
         losses = self.method(self.last)
         supervised = nn.functional.cross_entropy(self.last.source_logits, self.labels)
         return self.gradients(task * supervised + discriminator * losses["discriminator"] + losses["adversarial"])

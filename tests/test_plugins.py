@@ -48,7 +48,7 @@ def test_listing_and_help_do_not_import_torch(arguments):
 
 def test_every_built_in_loads(plugins):
     assert all(plugin.load() is not None and plugin.summary for plugin in plugins.plugins)
-    assert {plugin.kind for plugin in plugins.plugins} >= set(HOOKS) - {"callback"}
+    assert {plugin.kind for plugin in plugins.plugins} >= set(HOOKS)
 
 
 def test_third_parties_are_found_and_a_broken_one_stops_nothing(tmp_path):

@@ -103,3 +103,10 @@ def test_a_run_of_format_1_still_opens():
     run = Path(__file__).parent / "saved" / "format-1"
     recorded = adakit.resume(run)["delivered"]["target"]
     assert adakit.load(run).evaluate("scenes:sunny")["accuracy"] == pytest.approx(recorded, abs=2) and recorded > 25
+
+
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
+def test_timm_models_of_the_first_revision_give_the_same_output(task):
+    run = Path(__file__).parent / "saved" / f"format-1-timm-{task}"
+    recorded = torch.tensor(json.loads((run / "logits.json").read_text()))
+    torch.testing.assert_close(adakit.load(run).logits([noise(0, (32, 32, 3))]), recorded, atol=1e-4, rtol=1e-4)

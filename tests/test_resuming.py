@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from samples import QUICK, QUICK_FLAGS, class_folders, save, weights
+from samples import QUICK, QUICK_FLAGS, At, class_folders, ctrl_c, save, weights
 
 import adakit
 from adakit.runs.folder import RunFolder
@@ -18,19 +18,6 @@ STATEFUL = {
     "backbone": "timm:test_resnet", "pretrained": False, "image_size": "32x32", "steps": 8, "warmup_steps": 3,
     "extra": ["spectral_norm", "noise"], "augment": "appearance",
 }  # fmt: skip
-
-
-class At(adakit.Callback):
-    def __init__(self, phase, step, action):
-        self.moment, self.action = (phase, step), action
-
-    def on_step(self, phase, step, values):
-        if (phase, step) == self.moment:
-            self.action()
-
-
-def ctrl_c():
-    signal.raise_signal(signal.SIGINT)
 
 
 def crash():

@@ -7,23 +7,29 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from samples import QUICK_FLAGS, class_folders, save, weights
+from samples import QUICK_FLAGS, RESNET, class_folders, save, weights
 from torch import nn
 
 import adakit
 from adakit.data.feeds import ImageFeed
 from adakit.tasks import Scorer, Task
 
-RESNET = {"backbone": "timm:test_resnet", "pretrained": False, "image_size": "32x32"}
-
 
 def test_run_prints_a_table_and_leaves_only_what_is_needed(cli, tmp_path, day, dusk):
     data = ["--source", day, "--target", dusk, "--target-test", dusk, "--oracle", dusk]
-    result = cli("run", *QUICK_FLAGS, *data, "--out", tmp_path)
+    result = cli("run", *QUICK_FLAGS, *data, "--report", "--out", tmp_path)
     assert all(row in result.stdout for row in ("source only", "adapted", "upper bound"))
     assert "discriminator" in result.stderr and "left" in result.stderr and "\x1b" not in result.output
     assert "also appear in the labelled training data (--oracle)" in result.stderr
-    files = {"config.toml", "metrics.jsonl", "model.json", "model.safetensors", "results.json"}
+    files = {
+        "config.toml",
+        "metrics.jsonl",
+        "model.json",
+        "model.safetensors",
+        "results.json",
+        "report.html",
+        "report.json",
+    }
     assert {path.name for path in tmp_path.iterdir()} == files
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["format"], results["task"], results["metric"]) == (1, "classification", "accuracy")
@@ -47,7 +53,8 @@ def test_the_number_of_workers_changes_no_weight(train):
     assert len({weights(train(workers=workers, augment="appearance")) for workers in (0, 1, 5)}) == 1
 
 
-def test_source_only_never_sees_a_target_image(train, tmp_path, monkeypatch):
+@pytest.mark.parametrize("augment", ["plain", "fourier"])
+def test_source_only_never_sees_a_target_image(train, tmp_path, monkeypatch, augment):
     """Its weights and BatchNorm statistics are the same whatever the target is."""
     saved = []
     original = adakit.runs.folder.RunFolder.save_state
@@ -57,9 +64,10 @@ def test_source_only_never_sees_a_target_image(train, tmp_path, monkeypatch):
         original(self, name, state)
 
     monkeypatch.setattr(adakit.runs.folder.RunFolder, "save_state", spy)
-    train(**RESNET)
-    train(**RESNET, target=class_folders(tmp_path / "night", seed=9, gain=0.2))
-    (_, source_only, adapted), (_, other_source_only, other_adapted) = saved[:3], saved[3:]
+    night = class_folders(tmp_path / "night", seed=9, gain=0.2)
+    train(**RESNET, augment=augment)
+    train(**RESNET, augment=augment, target=night, target_labelled=night)
+    (_, source_only, adapted), (_, other_source_only, other_adapted, _) = saved[:3], saved[3:]
     assert any("running_mean" in name for name in source_only)
     torch.testing.assert_close(source_only, other_source_only, rtol=0, atol=0)
     assert not torch.equal(adapted["neck.1.running_mean"], other_adapted["neck.1.running_mean"])
@@ -110,6 +118,7 @@ def test_cached_features_are_computed_once_and_change_nothing(train, pretrained,
     images = torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(fresh(images), cached(images), atol=0.02, rtol=0.02)
     cold = train(**settings, views=3)
+    monkeypatch.setenv("ADAKIT_MEMORY_GB", "0")
     monkeypatch.setattr(ImageFeed, "batch", None)
     assert weights(train(**settings, views=3)) == weights(cold) != weights(train(**settings, views=3, seed=1))
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from adakit.cli import listing, training, using
+from adakit.cli import listing, plugins, sharing, training, using
 from adakit.errors import InputError, RunError, unknown
+from adakit.registry import blaming_plugins
 
 
 class _Commands(click.Group):
@@ -22,7 +23,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with blaming_plugins():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (InputError, RunError, OSError) as error:
@@ -54,7 +56,7 @@ def main(context: click.Context) -> None:
 
 
 for command in (
-    training.run, training.resume, using.evaluate, using.predict, using.check,
-    listing.list_plugins, listing.splits, listing.cache,
+    training.run, training.resume, training.sweep, using.evaluate, using.predict, using.check, sharing.export,
+    sharing.report, plugins.list_plugins, plugins.new_plugin, listing.splits, listing.cache,
 ):  # fmt: skip
     main.add_command(command)

@@ -1,32 +1,16 @@
-"""The commands that list what is installed or stored."""
+"""The commands that list split points and the cache."""
 
-import json
 from typing import Any
 
 import click
 
 from adakit.cli.options import given, setting_options
 from adakit.cli.output import print_table
-from adakit.registry import HOOKS, registry
 from adakit.settings import load_settings
-
-_COLUMNS = ("kind", "name", "summary", "provider")
-
-
-@click.command("list-plugins")
-@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
-def list_plugins(as_json: bool) -> None:
-    """List every component, and plugins that failed to load."""
-    rows = [[getattr(plugin, column) for column in _COLUMNS] for kind in HOOKS for plugin in registry().of_kind(kind)]
-    rows += [["failed", entry, why, provider] for (provider, entry), why in registry().failures.items()]
-    if as_json:
-        print(json.dumps([dict(zip(_COLUMNS, row, strict=True)) for row in rows], indent=2))
-    else:
-        print_table(_COLUMNS, rows)
 
 
 @click.command()
-@setting_options("backbone", "task", "image_size", "set")
+@setting_options("backbone", "task", "image_size", "set", "plugin")
 def splits(**flags: Any) -> None:
     """List the places where a backbone can be split or frozen."""
     settings = load_settings(**given(flags))

@@ -10,20 +10,26 @@ from adakit.cli.options import given, setting_options
 from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
 from adakit.settings import load_settings
 
-_READING = ("bit_depth", "skip_unreadable", "workers", "set")
+_READING = ("bit_depth", "skip_unreadable", "workers", "set", "plugin")
+_TILE = click.option("--tile", metavar="HxW", help="Segment each image in overlapping pieces of this size.")
 
 
 @click.command()
-@click.argument("run")
-@click.argument("paths", nargs=-1, required=True)
+@click.argument("run", type=click.Path())
+@click.argument("paths", nargs=-1, type=click.Path(), required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@_TILE
 @setting_options("free_space", "device", *_READING)
-def evaluate(run: str, paths: tuple[str, ...], as_json: bool, device: str | None, **flags: Any) -> None:
+def evaluate(
+    run: str, paths: tuple[str, ...], as_json: bool, device: str | None, tile: str | None, **flags: Any
+) -> None:
     """Score a run's model on labelled data."""
     from adakit.cli.progress import progress
 
     with progress() as display:
-        scores = adakit.load(run, device or "auto").evaluate(*paths, callback=display, **given(flags))
+        scores = adakit.load(run, device or "auto", tile=tile, plugin=flags["plugin"]).evaluate(
+            *paths, callback=display, **given(flags)
+        )
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
@@ -33,25 +39,28 @@ def evaluate(run: str, paths: tuple[str, ...], as_json: bool, device: str | None
 
 
 @click.command()
-@click.argument("run")
-@click.argument("paths", nargs=-1, required=True)
+@click.argument("run", type=click.Path())
+@click.argument("paths", nargs=-1, type=click.Path(), required=True)
 @click.option("--out", metavar="DIR", required=True, help="Where predictions.csv, or masks and overlays, go.")
 @click.option("--overwrite", is_flag=True, help="Replace earlier predictions there.")
+@_TILE
 @setting_options("device", *_READING)
-def predict(run: str, paths: tuple[str, ...], out: str, overwrite: bool, device: str | None, **flags: Any) -> None:
+def predict(
+    run: str, paths: tuple[str, ...], out: str, overwrite: bool, device: str | None, tile: str | None, **flags: Any
+) -> None:
     """Label images with a run's model."""
     from adakit.cli.progress import progress
     from adakit.runs.predictions import write_predictions
 
     with progress() as display:
-        model = adakit.load(run, device or "auto")
+        model = adakit.load(run, device or "auto", tile=tile, plugin=flags["plugin"])
         images = model.read(paths, labelled=False, callback=display, **given(flags))
         written = write_predictions(model, images, out, overwrite, display)
     print(f"Predictions for {len(images):,} images are in {written}")
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True)
+@click.argument("paths", nargs=-1, type=click.Path(), required=True)
 @click.option("--sheet", metavar="FILE.png", help="Where the contact sheet goes. Default: a temporary file.")
 @setting_options("classes", "ignore_index", "task", *_READING)
 def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:

@@ -1,6 +1,9 @@
 """A frozen trunk's features, computed once for a few views of each image and kept on disk."""
 
+import contextlib
 import hashlib
+import io
+import math
 import os
 import weakref
 from collections.abc import Sequence
@@ -11,10 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from adakit import ranks
 from adakit.backbone import Backbone
 from adakit.cache import cache_folder, make_room
 from adakit.callbacks import Callback
-from adakit.data.feeds import ImageFeed, chunks
+from adakit.data.feeds import Feed, ImageFeed, chunks
+from adakit.devices import to_device
 from adakit.features import Features, Rows
 from adakit.files import replacing
 from adakit.randomness import reseed
@@ -34,8 +39,8 @@ def computation_key(trunk: nn.Module, backbone: Backbone) -> str:
     return repr((graphs, backbone.preprocessing, backbone.device.type, versions))
 
 
-def view_bytes(feed: ImageFeed, rows: Rows) -> int:
-    return len(feed) * _record_type(feed, rows).itemsize
+def record_bytes(feed: ImageFeed, rows: Rows) -> int:
+    return _record_type(feed, rows).itemsize
 
 
 def _record_type(feed: ImageFeed, rows: Rows) -> np.dtype[Any]:
@@ -53,67 +58,82 @@ def _stored(tensor: Tensor) -> np.ndarray:
 
 def _restored(stored: np.ndarray, like: Tensor) -> Tensor:
     """With the strides that the trunk gives, which later layers may count on."""
-    tensor = torch.from_numpy(stored.copy()).to(like.device)
+    tensor = to_device(torch.from_numpy(stored.copy()), like.device)
     if like.ndim != 4:
         return tensor
     return tensor.permute(0, 3, 1, 2).contiguous() if like.is_contiguous() else tensor.permute(0, 3, 1, 2)
 
 
-class CachedFeed:
-    """View 0 is the plain image and serves scoring too; the others are augmented.
+class CachedFeed(Feed):
+    """Holds `records` views in all. View 0 is the plain image, and serves scoring too. The others are augmented, and
+    the last may cover only some of the images.
 
     Views depend on no seed and are computed in fixed batches, so a cold and a warm cache give the same weights.
     """
 
-    def __init__(
-        self, feed: ImageFeed, rows: Rows, views: int, keys: tuple[object, object], callback: Callback
-    ) -> None:
-        self.feed, self.rows, self.views, self.callback = feed, rows, views, callback
+    def __init__(self, feed: ImageFeed, rows: Rows, records: int, keys: tuple[object, object]) -> None:
+        self.feed, self.rows, self.records = feed, rows, records
         self.trunk_key, self.augmentation_key = keys
         self.record = _record_type(feed, rows)
-        self.content = feed.images.fingerprint(with_labels=feed.images.has_masks)
-        self.files: dict[int, BinaryIO] = {}
-        weakref.finalize(self, lambda files: [file.close() for file in files.values()], self.files)
+        self.views: list[BinaryIO] = []
+        weakref.finalize(self, lambda views: [view.close() for view in views], self.views)
 
     def __len__(self) -> int:
         return len(self.feed)
 
-    def prepare(self) -> "CachedFeed":
-        for view in range(self.views):
-            key = repr((self.trunk_key, self.content, self.record, view, view and self.augmentation_key))
+    def prepare(self, memory: int, callback: Callback) -> int:
+        """Computes the views that the cache lacks, and keeps `memory` bytes of them at hand. Returns what is left."""
+        content = self.feed.images.fingerprint(with_labels=self.feed.images.has_masks)
+        for view in range(math.ceil(self.records / len(self))):
+            count = min(len(self), self.records - view * len(self))
+            key = repr((self.trunk_key, content, self.record, view, count, view and self.augmentation_key))
             path = cache_folder("features") / hashlib.sha256(key.encode()).hexdigest()
-            size = len(self) * self.record.itemsize
-            if not path.exists() or path.stat().st_size != size:
-                make_room(path.parent, size)
-                with replacing(path) as stream:
-                    self._compute(view, stream)
+            size = count * self.record.itemsize
+            missing = not path.exists() or path.stat().st_size != size
+            if any(ranks.gathered(missing)):
+                with contextlib.ExitStack() as files:
+                    writes = missing and os.environ.get("LOCAL_RANK", "0") == "0"  # one process on each machine
+                    if writes:
+                        make_room(path.parent, size)
+                    self._compute(view, count, files.enter_context(replacing(path)) if writes else None, callback)
+                ranks.gathered("written")
             os.utime(path)
-            self.files[view] = path.open("rb", buffering=0)
-        return self
+            self.views.append(io.BytesIO(path.read_bytes()) if size <= memory else path.open("rb", buffering=0))
+            memory -= size if size <= memory else 0
+        return memory
 
     def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]:
-        views = torch.randint(self.views if augmented else 1, (len(indices),)).tolist()
         buffer = np.empty((len(indices), self.record.itemsize), np.uint8)
-        for row, index, view in zip(buffer, indices, views, strict=True):
-            self.files[view].seek(index * self.record.itemsize)
-            self.files[view].readinto(row)  # type: ignore[attr-defined]
+        for row, index, draw in zip(buffer, indices, torch.rand(len(indices)).tolist(), strict=True):
+            view = self.views[int(draw * math.ceil((self.records - index) / len(self))) if augmented else 0]
+            view.seek(index * self.record.itemsize)
+            view.readinto(row)  # type: ignore[attr-defined]
         records, backbone, images = buffer.view(self.record)[:, 0], self.feed.backbone, self.feed.images
         tensors = [_restored(records[f"{i}"], like) for i, like in enumerate(self.rows.tensors(self.rows.example))]
         labels = None
         if images.labelled:
             truths = records["mask"].copy() if images.has_masks else [images.items[index].index for index in indices]
-            labels = torch.as_tensor(truths).to(backbone.device, torch.long)
+            labels = to_device(torch.as_tensor(truths), backbone.device).long()
         return self.rows.rebuild(tensors, self.rows.example), labels
 
-    def _compute(self, view: int, stream: BinaryIO) -> None:
-        self.callback.on_phase(f"caching features, view {view + 1}", 0, len(self))
-        for indices in chunks(len(self), self.feed.size):
-            reseed("view", view, indices.start)
-            features, labels = self.feed.batch(indices, augmented=view > 0)
-            records = np.zeros(len(indices), self.record)
-            for i, tensor in enumerate(self.rows.tensors(features)):
-                records[f"{i}"] = _stored(tensor)
-            if self.feed.images.has_masks:
-                records["mask"] = labels.cpu().numpy()
-            stream.write(records.tobytes())
-            self.callback.on_progress(indices.stop)
+    def _compute(self, view: int, count: int, stream: BinaryIO | None, callback: Callback) -> None:
+        callback.on_phase(f"caching features, view {view + 1}", 0, count)
+        batches = list(chunks(count, self.feed.size))
+        for first in range(0, len(batches), ranks.world()):
+            wave, following = (batches[start:][: ranks.world()] for start in (first, first + ranks.world()))
+            self.feed.prefetch([index for indices in ranks.own_share(wave + following) for index in indices])
+            own = b"".join(self._records(view, indices) for indices in ranks.own_share(wave))
+            for records in ranks.gathered(own):
+                if stream:
+                    stream.write(records)
+            callback.on_progress(wave[-1].stop)
+
+    def _records(self, view: int, indices: range) -> bytes:
+        reseed("view", view, indices.start)
+        features, labels = self.feed.batch(indices, augmented=view > 0, keep=False)
+        records = np.zeros(len(indices), self.record)
+        for i, tensor in enumerate(self.rows.tensors(features)):
+            records[f"{i}"] = _stored(tensor)
+        if self.feed.images.has_masks:
+            records["mask"] = labels.cpu().numpy()
+        return records.tobytes()

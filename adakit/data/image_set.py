@@ -16,7 +16,7 @@ from torch import Tensor
 
 from adakit.data import images
 from adakit.data.dataset import Dataset, Sample
-from adakit.data.inspection import Facts
+from adakit.data.inspection import Facts, read_mask
 from adakit.errors import InputError
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 2000
@@ -32,23 +32,21 @@ class Item:
     index: int | None = None
     mask_indices: Mapping[int, int] | None = None
 
-    def picture(self, bit_depth: int | None) -> Image.Image:
+    def picture(self, bit_depth: int | None, for_size: tuple[int, int] | None = None) -> Image.Image:
         try:
             with (self.dataset.open_image or images.open_file)(self.sample.image) as stored:
-                return images.as_viewed(stored, bit_depth)
+                return images.as_viewed(stored, bit_depth, for_size)
         except OSError as error:
             raise InputError(f"{self.sample.image} can no longer be read: {error}") from error
+
+    def pixels(self, size: tuple[int, int], bit_depth: int | None) -> np.ndarray:
+        return images.resized(self.picture(bit_depth, size), size)
 
     def truth(self, size: tuple[int, int] | None = None) -> Tensor:
         """The class index, or the mask of class indices at `size` or at its own."""
         if self.mask_indices is None or self.sample.mask is None:
             return torch.tensor(self.index, dtype=torch.int16)
-        if self.dataset.open_mask:
-            values = self.dataset.open_mask(self.sample.mask).astype(np.int32)
-        else:
-            with images.open_file(self.sample.mask) as mask:
-                values = images.mask_values(mask)
-        values = images.turned(values, self.facts.mask_orientation)
+        values = images.turned(read_mask(self.dataset, self.sample.mask)[0], self.facts.mask_orientation)
         if size:
             values = np.asarray(Image.fromarray(values).resize(size[::-1], Image.Resampling.NEAREST))
         present = [value for value, _ in self.facts.mask_values]
@@ -124,7 +122,7 @@ class ImageSet:
         """The images at `size`, decoded side by side."""
 
         def load(index: int) -> np.ndarray:
-            return images.resized(self.items[index].picture(self.bit_depth), size)
+            return self.items[index].pixels(size, self.bit_depth)
 
         if self.workers < 2 or len(indices) < 2:
             return map(load, indices)

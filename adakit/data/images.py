@@ -47,8 +47,13 @@ def is_16_bit(image: Image.Image) -> bool:
     return image.mode.startswith("I") or any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
 
 
-def as_viewed(image: Image.Image, bit_depth: int | None = None) -> Image.Image:
-    """Upright 8-bit RGB, with transparency over white. `bit_depth` is how many of 16 bits are in use."""
+def as_viewed(image: Image.Image, bit_depth: int | None = None, for_size: tuple[int, int] | None = None) -> Image.Image:
+    """Upright 8-bit RGB, with transparency over white. `bit_depth` is how many of 16 bits are in use.
+
+    A JPEG that is far larger than `for_size` is decoded at a reduced size, still twice that.
+    """
+    if for_size:
+        image.draft(None, (2 * max(for_size),) * 2)
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(np.asarray(image), bit_depth, image)
     elif bit_depth not in (None, 16) and is_16_bit(image):

@@ -85,13 +85,16 @@ def _examine(dataset: Dataset, sample: Sample, bit_depth: int | None) -> Facts |
         return Unreadable(f"{current}: {getattr(error, 'strerror', None) or error}")
 
 
-def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int) -> Facts:
-    palette: list[int] = []
+def read_mask(dataset: Dataset, name: str) -> tuple[np.ndarray, list[int]]:
+    """Its values, and its palette if it has one."""
     if dataset.open_mask:
-        values = dataset.open_mask(name).astype(np.int32)
-    else:
-        with images.open_file(name) as mask:
-            values, palette = images.mask_values(mask), (mask.getpalette() or []) if mask.mode == "P" else []
+        return dataset.open_mask(name).astype(np.int32), []
+    with images.open_file(name) as mask:
+        return images.mask_values(mask), (mask.getpalette() or []) if mask.mode == "P" else []
+
+
+def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int) -> Facts:
+    values, palette = read_mask(dataset, name)
     size = facts.height, facts.width
     orientation = 1 if values.shape == size else image_orientation
     if images.turned(values, orientation).shape != size:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,3 +20,8 @@ def read_rows(path: str | Path, text: str, is_data: Callable[[list[str]], bool])
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
         readings.append([(line, cells) for line, cells in rows if any(cells)])
     return max(readings, key=lambda rows: sum(min(2, sum(map(bool, cells))) for _, cells in rows if is_data(cells)))
+
+
+def as_text(cell: str) -> str:
+    """A leading apostrophe stops spreadsheets from running the cell as a formula."""
+    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell) else cell

@@ -11,23 +11,26 @@ from torch import Tensor, nn
 from adakit.backbone import Recipe, mark_pretrained
 from adakit.callbacks import Callback, Callbacks
 from adakit.data.classes import IGNORED
-from adakit.devices import choose_device
+from adakit.data.feeds import Feed
+from adakit.devices import choose_device, explaining_memory, fast_kernels
 from adakit.errors import InputError
 from adakit.features import Features, main_tensor
 from adakit.randomness import private_generators
+from adakit.registry import blaming_plugins
 from adakit.runs.candidates import candidates
 from adakit.runs.scoring import require_finite
-from adakit.runs.setup import build_methods, schedule_of, with_schedule
+from adakit.runs.setup import build_methods, schedule_of, speed_up, with_schedule
 from adakit.settings import load_settings
 from adakit.splitting import modules_called
 from adakit.tasks import Task
 from adakit.training.cuts import CutPoints
-from adakit.training.loop import WARM_UP, Phase, Trainer
-from adakit.training.network import Network
+from adakit.training.loop import Trainer
+from adakit.training.network import Network, weight_layers
+from adakit.training.schedule import WARM_UP, Phase
 
 _SETTINGS = (
     "method loss disc extra lambda set freeze pretrained ignore_index steps warmup_steps batch_size lr clip "
-    "batchnorm seed device callback"
+    "batchnorm seed device callback accumulate precision compile plugin"
 ).split()
 
 
@@ -50,7 +53,7 @@ def adapt(
     working = copy.deepcopy(model).to(device)
     if chosen.pretrained:
         mark_pretrained(*working.parameters())
-    with private_generators():
+    with blaming_plugins(), explaining_memory(), private_generators(), fast_kernels(chosen.precision):
         example = torch.stack([_input(source[index % len(source)]) for index in range(3)]).to(device)
         points = CutPoints(working, {}, example[:2])
         rebuild = functools.partial(_with_outputs, working, example[:2])
@@ -61,12 +64,14 @@ def adapt(
             raise InputError("adapt trains one candidate: name its methods, such as method='mcc'.")
         ignored = 255 if task.name == "segmentation" and network.output_shape[0] <= 255 else IGNORED
         labelled = _DatasetFeed(source, network, ignored if chosen.ignore_index is None else chosen.ignore_index)
-        schedule = schedule_of(with_schedule(chosen, Recipe(), len(source)))
+        chosen = with_schedule(chosen, Recipe(), len(source))
+        schedule = schedule_of(chosen)
+        speed_up(network, chosen, candidates=0)
         methods = functools.partial(build_methods, chosen, names, task.name, network)
         methods()  # so that a bad choice is refused before the warm-up
         Trainer(network, task, schedule, Phase(WARM_UP, range(schedule.warmup_steps), labelled)).run(callback)
         steps = range(schedule.warmup_steps, schedule.steps)
-        phase = Phase("+".join(names), steps, labelled, _DatasetFeed(target, network), methods())
+        phase = Phase("+".join(names), steps, labelled, [_DatasetFeed(target, network)], methods())
         Trainer(network, task, schedule, phase).run(callback)
     require_finite(torch.stack([weight.detach().sum() for weight in working.parameters()]))
     adapted = copy.deepcopy(model)
@@ -81,7 +86,7 @@ def _input(item: Any) -> Tensor:
     return tensor
 
 
-class _DatasetFeed:
+class _DatasetFeed(Feed):
     """Labels are read only if there is an `ignored` index to go with them."""
 
     def __init__(self, dataset: Any, network: Network, ignored: int | None = None) -> None:
@@ -106,14 +111,12 @@ class _DatasetFeed:
 def _with_outputs(model: nn.Module, example: Tensor, outputs: int) -> nn.Module:
     """A copy whose last weight layer has `outputs` outputs: a user's model has no factory to build it again."""
     twin = copy.deepcopy(model).requires_grad_(True)
-    layers = [twin.get_submodule(path) for path in modules_called(twin, example)]
-    last = next(
-        (each for each in reversed(layers) if isinstance(each, nn.Linear | nn.Conv2d | nn.ConvTranspose2d)), None
-    )
+    layers = [twin.get_submodule(path) for path in weight_layers(twin, list(modules_called(twin, example)))]
+    last = layers[-1] if layers else None
     problem = InputError(
         "Cannot copy this model's tail with one output, as `global` needs. Choose disc='mlp' or 'patch'."
     )
-    if last is None:
+    if not isinstance(last, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
         raise problem
     shape = list(last.weight.shape)
     shape[isinstance(last, nn.ConvTranspose2d)] = outputs

@@ -1,13 +1,12 @@
 """Which candidates a run trains, and which of them it delivers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from adakit.errors import InputError
 from adakit.registry import registry
 from adakit.settings import Settings, TaskName
-from adakit.training.evidence import Evidence
 
-SOURCE_ONLY = "source_only"
+SOURCE_ONLY, FEW_LABELS = "source_only", "few_labels"
 
 
 def candidates(settings: Settings, task: TaskName) -> dict[str, tuple[str, ...]]:
@@ -17,15 +16,23 @@ def candidates(settings: Settings, task: TaskName) -> dict[str, tuple[str, ...]]
         if (plugin := registry().find("method", name)).traits.get("candidates"):
             if len(settings.method) > 1:
                 raise InputError(f"The method {name!r} chooses among others, and does not combine with them.")
-            groups = plugin.load()[task]
-    for name in (name for group in groups for name in group):
-        if task not in registry().find("method", name).traits.get("tasks", (task,)):
-            raise InputError(f"The method {name!r} does not fit {task}.")
-    return {"+".join(group): tuple(group) for group in groups}
+            groups = [group for group in plugin.load()[task] if not _misfit(group, settings, task)] or [settings.method]
+    for group in groups:
+        if problem := _misfit(group, settings, task):
+            raise InputError(problem)
+    named = {"+".join(group): tuple(group) for group in groups}
+    return named | ({FEW_LABELS: ()} if settings.target_labelled else {})
 
 
-def validate(settings: Settings, evidence: Evidence) -> dict[str, float]:
-    return {name: float(settings.create("validator", name, evidence)) for name in settings.validator}
+def _misfit(names: Sequence[str], settings: Settings, task: TaskName) -> str | None:
+    for name in names:
+        traits = registry().find("method", name).traits
+        if task not in traits.get("tasks", (task,)):
+            return f"The method {name!r} does not fit {task}."
+        if settings.from_ and not settings.source and not traits.get("source_free"):
+            free = [plugin.name for plugin in registry().of_kind("method") if plugin.traits.get("source_free")]
+            return f"The method {name!r} needs --source. These do not: {', '.join(free)}."
+    return None
 
 
 def ranking(validation: Mapping[str, Mapping[str, float]]) -> list[str]:

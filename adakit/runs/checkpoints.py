@@ -1,29 +1,42 @@
 """Runs the phases of training so that they survive being stopped at any moment."""
 
 import contextlib
-import logging
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from adakit import ranks
 from adakit.callbacks import Callback, Callbacks
 from adakit.runs.folder import MetricsLog, RunFolder
-from adakit.training.loop import Diverged, Trainer
+from adakit.runs.sharing import SharedPhases
+from adakit.settings import Settings
+from adakit.training.loop import Trainer
 from adakit.training.network import Network
+from adakit.training.watch import Diverged
 
-log = logging.getLogger("adakit")
 _CHECKPOINT = "checkpoint"
 
 
-class Checkpoints:
-    """Each finished phase leaves its weights under its name, and the unfinished one a checkpoint."""
+def stage_name(phase: str, stage: int) -> str:
+    return f"{phase} stage {stage + 1}"
 
-    def __init__(self, folder: RunFolder, network: Network, interval: float, callback: Callback, began: float) -> None:
-        self.folder, self.network, self.interval, self.began = folder, network, interval, began
+
+class Checkpoints:
+    """Each finished phase or stage leaves its weights under its name, and the unfinished one a checkpoint.
+
+    Every process holds the same state, so only the first touches the folder.
+    """
+
+    def __init__(
+        self, folder: RunFolder, network: Network, settings: Settings, callback: Callback, began: float,
+        shared: SharedPhases | None,
+    ) -> None:  # fmt: skip
+        self.folder, self.network, self.interval = folder, network, settings.checkpoint_seconds
+        self.began, self.shared, self.writes = began, shared, ranks.rank() == 0
         self.metrics = MetricsLog(folder.metrics)
-        self.callback = Callbacks([callback, self.metrics])
+        self.callback = Callbacks([callback, self.metrics] if self.writes else [])
         self.earlier_seconds, self.metrics_length, self.saved_at = 0.0, 0, time.monotonic()
 
     @property
@@ -33,26 +46,44 @@ class Checkpoints:
 
     def restore(self, name: str) -> None:
         """Put a finished phase's weights into the network."""
-        self.network.load_trained_state(self.folder.load_state(name)["network"])
+        self.network.load_trained_state(ranks.from_main(lambda: self.folder.load_state(name))["network"])
 
     def complete(self, name: str, start: Callable[[], Trainer]) -> None:
         """Train the phase that `start` sets up, or what is left of it. The network ends with its weights."""
-        if self.folder.has_state(name):
-            self.network.load_trained_state(self._load(name)["network"])
+        if state := self._load(name):
+            self.network.load_trained_state(state["network"])
             return
-        trainer = start()
-        if self.folder.has_state(_CHECKPOINT) and (state := self._load(_CHECKPOINT))["phase"] == name:
+        first_line = self.metrics_length
+        if self.shared and (state := self.shared.get(name)):
+            self.network.load_trained_state(state["network"])
+            self.metrics.rewind(first_line)
+            self.metrics.pending.append(state["metrics"])
+            self._save(name, {"network": state["network"]})
+            return
+        self._train(start())
+        if self.shared:
+            lines = self.folder.metrics.read_bytes()[first_line:].decode()
+            self.shared.put(name, {"network": self.network.trained_state(), "metrics": lines})
+
+    def _train(self, trainer: Trainer) -> None:
+        phase = trainer.phase
+        if state := self._load(_CHECKPOINT, phase.name):
             trainer.load_state_dict(state)
-            del state
-        self.metrics.rewind(self.metrics_length)
+        del state
+        if self.writes:
+            self.metrics.rewind(self.metrics_length)
         self.saved_at = time.monotonic()
         with _deferred_stop() as stop:
 
             def checkpoint() -> None:
-                self._save(_CHECKPOINT, trainer.state_dict() | {"phase": name})
+                self._save(_CHECKPOINT, trainer.state_dict() | {"phase": phase.name})
 
             def between_steps() -> None:
+                if phase.begins_stage(trainer.step):
+                    ended = stage_name(phase.name, phase.stage(trainer.step - 1))
+                    self._save(ended, {"network": self.network.trained_state()})
                 if stop.is_set() or time.monotonic() - self.saved_at >= self.interval:
+                    trainer.watch.catch_up(self.callback)
                     checkpoint()
                 if stop.is_set():
                     raise KeyboardInterrupt
@@ -62,18 +93,22 @@ class Checkpoints:
             except Diverged:
                 checkpoint()
                 raise
-            self._save(name, {"network": self.network.trained_state()})
-            self.folder.drop_state(_CHECKPOINT)
+            self._save(phase.name, {"network": self.network.trained_state()})
+            if self.writes:
+                self.folder.drop_state(_CHECKPOINT)
             if stop.is_set():
                 raise KeyboardInterrupt
 
     def _save(self, name: str, state: dict[str, Any]) -> None:
-        self.metrics_length = self.metrics.flush()
-        self.folder.save_state(name, state | {"seconds": self.seconds, "metrics_length": self.metrics_length})
+        if self.writes:
+            self.metrics_length = self.metrics.flush()
+            self.folder.save_state(name, state | {"seconds": self.seconds, "metrics_length": self.metrics_length})
         self.saved_at = time.monotonic()
 
-    def _load(self, name: str) -> dict[str, Any]:
-        state = self.folder.load_state(name)
+    def _load(self, name: str, phase: str | None = None) -> dict[str, Any] | None:
+        state = ranks.from_main(lambda: self.folder.load_state(name) if self.folder.has_state(name) else None)
+        if state is None or state.get("phase") != phase:
+            return None
         self.earlier_seconds = max(self.earlier_seconds, state["seconds"])
         self.metrics_length = max(self.metrics_length, state["metrics_length"])
         return state

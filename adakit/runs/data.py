@@ -11,68 +11,83 @@ from adakit.errors import InputError
 from adakit.settings import Settings
 
 log = logging.getLogger("adakit")
-_FLAGS = ("--source", "--target", "--oracle", "--source-test", "--target-test")
 
 
 @dataclass(frozen=True)
 class RunData:
-    """`training` and `held_out` index the source. A test set is None if there is none, or it has no labels."""
+    """`training` and `held_out` index the source. `tests` are by domain: source, via 1, via 2 ... and target.
+
+    A set that the run was not given is empty.
+    """
 
     classes: ClassMap
     source: ImageSet
     training: list[int]
     held_out: list[int]
+    via: list[ImageSet]
     target: ImageSet
-    source_test: ImageSet | None
-    target_test: ImageSet | None
-    oracle: ImageSet | None
+    target_labelled: ImageSet
+    oracle: ImageSet
+    tests: dict[str, ImageSet]
     synthetic: bool
     skipped: list[str]
 
     def fingerprints(self) -> dict[str, str]:
         """Of all that trains, so that a resumed run can tell if it has changed."""
         sets = {"source": self.source, "target": self.target, "oracle": self.oracle}
+        sets |= {"labelled target": self.target_labelled} | {f"via {n}": each for n, each in enumerate(self.via, 1)}
         return {name: images.fingerprint(with_labels=True) for name, images in sets.items() if images}
 
     def overlaps(self) -> list[str]:
         """Warnings for test images that also train with their labels."""
-        warnings = []
-        for trained, images in (("source", self.source.subset(self.training)), ("oracle", self.oracle)):
-            seen = {item.facts.digest for item in images.items} if images else set()
-            for flag, test in (("--source-test", self.source_test), ("--target-test", self.target_test)):
-                shared = [item.sample.image for item in test.items if item.facts.digest in seen] if test else []
-                if shared:
+        warnings, source = [], self.source.subset(self.training)
+        for trained, images in (("source", source), ("oracle", self.oracle), ("target-labelled", self.target_labelled)):
+            seen = {item.facts.digest for item in images.items}
+            for domain, test in self.tests.items():
+                if shared := [item.sample.image for item in test.items if item.facts.digest in seen]:
                     warnings.append(
-                        f"{len(shared)} of the {flag} images also appear in the labelled training data (--{trained}), "
-                        f"such as {shared[0]}. Scores on them are too high."
+                        f"{len(shared)} of the {_test_flag(domain)} images also appear in the labelled training data "
+                        f"(--{trained}), such as {shared[0]}. Scores on them are too high."
                     )
         return warnings
 
 
-def read_run_data(settings: Settings, callback: Callback) -> RunData:
-    reader = DataReader(settings, callback)
+def read_run_data(settings: Settings, callback: Callback, classes: ClassMap | None = None) -> RunData:
+    """`classes` are those of the model that the run continues."""
+    reader = DataReader(settings, callback, classes)
     source = reader.read(settings.source, "train", labelled=True).by_content()
-    reader.require_two_classes(source, settings.source)
+    if classes is None:
+        reader.require_two_classes(source, settings.source)
+    via = [reader.read([path], "train", labelled=False).by_content() for path in settings.via]
     target = reader.read(settings.target, "train", labelled=False).by_content()
     if reader.classes is None or len(reader.classes.names) < 2:
         reader.raise_problems()  # without classes, each label of the other sets would be one more problem
-    oracle = reader.read(settings.oracle, "train", labelled=True).by_content()
-    tests = [reader.read(paths, "test", True).by_content() for paths in (settings.source_test, settings.target_test)]
+    few, oracle = (reader.read(at, "train", True).by_content() for at in (settings.target_labelled, settings.oracle))
+    places = {"source": settings.source_test} | {f"via {n}": (path,) for n, path in enumerate(settings.via_test, 1)}
+    places["target"] = settings.target_test
+    tests = {domain: reader.read(paths, "test", True).by_content() for domain, paths in places.items() if paths}
     reader.raise_problems()
-    for flag, images in zip(_FLAGS, (source, target, oracle, *tests), strict=True):
+    supervised = [("--source", source), ("--target-labelled", few), ("--oracle", oracle)]
+    unsupervised = [*(("--via", images) for images in via), ("--target", target)]
+    for flag, images in (*supervised, *unsupervised, *((_test_flag(name), test) for name, test in tests.items())):
         if images:
             layouts = dict.fromkeys(item.dataset.layout for item in images.items)
             log.info("%s: %s images (%s)", flag, f"{len(images):,}", "; ".join(layouts))
-    if oracle and not oracle.labelled:
-        raise InputError(f"--oracle needs labels, and {', '.join(settings.oracle)} has none.")
-    for flag, test in zip(_FLAGS[-2:], tests, strict=True):
-        if test and not test.labelled:
-            log.warning("%s has no labels, so it is not scored.", flag)
-    source_test, target_test = (test if test and test.labelled else None for test in tests)
-    training, held_out = (list(range(len(source))), []) if settings.source_test else source.hold_out()
+    for flag, images in supervised:
+        if images and not images.labelled:
+            raise InputError(f"{flag} needs labels, and has none.")
+    if settings.stages > len(target):
+        raise InputError(f"--stages ({settings.stages}) is more than the target has images ({len(target)}).")
+    for domain in [domain for domain, test in tests.items() if not test.labelled]:
+        log.warning("%s has no labels, so it is not scored.", _test_flag(domain))
+        del tests[domain]
+    training, held_out = source.hold_out() if source and not settings.source_test else (list(range(len(source))), [])
     assert reader.classes is not None
     synthetic = any(dataset.synthetic for dataset in reader.datasets.values())
     return RunData(
-        reader.classes, source, training, held_out, target, source_test, target_test, oracle or None, synthetic,
-        reader.skipped,
-    )  # fmt: skip
+        reader.classes, source, training, held_out, via, target, few, oracle, tests, synthetic, reader.skipped
+    )
+
+
+def _test_flag(domain: str) -> str:
+    return f"--{domain.split()[0]}-test"

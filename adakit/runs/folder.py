@@ -21,7 +21,7 @@ from torch.utils import _pytree as pytree
 from adakit.callbacks import Callback
 from adakit.errors import InputError, RunError
 from adakit.files import PARTIAL_SUFFIX, replacing, write_text
-from adakit.settings import Settings
+from adakit.settings import Settings, read_toml
 
 FORMAT = 1
 _LOCK = ".lock"
@@ -39,8 +39,8 @@ def read_versioned(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False) + "\n")
+def write_versioned(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=indent, allow_nan=False) + "\n")
 
 
 class RunFolder:
@@ -51,6 +51,7 @@ class RunFolder:
         self.config, self.results = self.path / "config.toml", self.path / "results.json"
         self.metrics, self.state = self.path / "metrics.jsonl", self.path / "state"
         self.inputs = self.state / "inputs.json"
+        self.report, self.exhibits = self.path / "report.html", self.path / "report.json"
 
     @classmethod
     def new(cls, out: str | None) -> "RunFolder":
@@ -87,15 +88,31 @@ class RunFolder:
                 shutil.rmtree(self.state, ignore_errors=True)
                 (self.path / _LOCK).unlink(missing_ok=True)
 
-    def write_config(self, settings: Settings) -> None:
-        versions = {name: metadata.version(name) for name in ("adakit", "torch", "torchvision", "timm")}
-        write_text(self.config, tomli_w.dumps(settings.as_table() | {"versions": {"format": FORMAT, **versions}}))
+    def write_config(self, settings: Settings, backbone_revision: int) -> None:
+        packages = {name: metadata.version(name) for name in ("adakit", "torch", "torchvision", "timm")}
+        versions = {"format": FORMAT, "backbone": backbone_revision, **packages}
+        write_text(self.config, tomli_w.dumps(settings.as_table() | {"versions": versions}))
+
+    def backbone_revision(self) -> int:
+        return read_toml(self.config).get("versions", {}).get("backbone", 1)
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.metrics} is missing or damaged ({error}).") from error
 
     def require_known_format(self) -> None:
         """Names a newer format before anything that this release may misread is opened."""
         for path in (self.results, self.inputs):
             if path.exists():
                 read_versioned(path)
+
+    def require_finished(self, needed: Path) -> None:
+        self.require_known_format()
+        if not needed.exists():
+            unfinished = f"has not finished. Continue it with: adakit resume {self.path}"
+            raise InputError(f"{self.path} {unfinished if self.config.exists() else 'is not a run.'}")
 
     def require_same_inputs(self, fingerprints: Mapping[str, str]) -> None:
         """Notes what the run starts from, and refuses to resume from anything else."""

@@ -5,25 +5,31 @@ import functools
 import logging
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from adakit import ranks
 from adakit.callbacks import Callback, Callbacks
-from adakit.data.feeds import Feed, Subset
-from adakit.data.image_set import ImageSet
+from adakit.data.feeds import Feed
 from adakit.devices import choose_device
-from adakit.runs.candidates import SOURCE_ONLY, candidates, validate
-from adakit.runs.checkpoints import Checkpoints
+from adakit.runs.candidates import SOURCE_ONLY, candidates
+from adakit.runs.checkpoints import Checkpoints, stage_name
 from adakit.runs.data import read_run_data
+from adakit.runs.feeds import prepare_feeds
 from adakit.runs.folder import RunFolder, write_versioned
-from adakit.runs.model import ModelCard, save_model
+from adakit.runs.judge import Judge
+from adakit.runs.origin import Origin
 from adakit.runs.results import ORACLE, summarise
-from adakit.runs.scoring import free_space_indices, require_finite, score
-from adakit.runs.setup import build_methods, build_network, schedule_of, with_schedule
+from adakit.runs.saved import ModelCard, save_model
+from adakit.runs.scoring import free_space_indices
+from adakit.runs.setup import build_methods, build_network, schedule_of, speed_up, with_schedule
+from adakit.runs.sharing import SharedPhases
+from adakit.runs.stages import nearest_first, require_orderable, split_into_stages
 from adakit.runs.supply import Supply
 from adakit.settings import Settings
 from adakit.tasks import Task
-from adakit.training.evidence import Evidence, observe
-from adakit.training.loop import WARM_UP, Phase, Trainer
+from adakit.training.loop import Trainer
+from adakit.training.schedule import WARM_UP, Phase
 
 log = logging.getLogger("adakit")
 
@@ -31,18 +37,24 @@ log = logging.getLogger("adakit")
 class Job:
     """Everything that can refuse the input happens on construction, before any file is written."""
 
-    def __init__(self, settings: Settings, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, settings: Settings, callbacks: Sequence[Callback], revision: int | None = None) -> None:
         self.began = time.monotonic()
-        self.callback = Callbacks([*callbacks, *(settings.create("callback", name) for name in settings.callback)])
+        named = (settings.create("callback", name) for name in settings.callback)
+        self.callback = Callbacks([*callbacks, *named] if ranks.rank() == 0 else [])
         device = choose_device(settings.device)
-        self.data = data = read_run_data(settings, self.callback)
+        origin = Origin(settings.from_) if settings.from_ else None
+        self.data = data = read_run_data(settings, self.callback, origin.card.classes if origin else None)
         self.task, self.candidates = Task(data.classes.task), candidates(settings, data.classes.task)
         free_space_indices(data.classes, settings.free_space)
-        self.backbone, self.network, settings = build_network(settings, data, device)
+        if settings.stages > 1:
+            require_orderable(bool(data.source), len(data.target))
+        self.backbone, self.network, settings = build_network(settings, data, device, origin, revision)
         settings = dataclasses.replace(settings, task=self.task.name)
         self.settings = with_schedule(settings, self.backbone.recipe, len(data.training))
         self.schedule = schedule_of(self.settings)
+        speed_up(self.network, self.settings, len(self.candidates))
         self.supply = Supply(self.settings, self.backbone, self.network, self.callback)
+        self.inputs = data.fingerprints() | {"frozen trunk": self.supply.weights_key}
         self.warnings = data.overlaps()
         for warning in self.warnings:
             log.warning("%s", warning)
@@ -52,74 +64,73 @@ class Job:
             settings.split, settings.freeze, self.schedule.steps, device,
         )  # fmt: skip
 
-    def complete(self, folder: RunFolder) -> dict[str, Any]:
-        folder.require_same_inputs(self.data.fingerprints() | {"frozen trunk": self.supply.weights_key})
-        checkpoints = Checkpoints(folder, self.network, self.settings.checkpoint_seconds, self.callback, self.began)
+    def complete(self, folder: RunFolder, shared: Path | None = None) -> dict[str, Any]:
+        """Runs that are given the same `shared` folder train a phase that they have in common only once."""
+        ranks.from_main(lambda: folder.require_same_inputs(self.inputs))
+        self.callback.on_start(folder.path)
+        common = SharedPhases(shared, self.settings, self.inputs) if shared else None
+        self.checkpoints = Checkpoints(folder, self.network, self.settings, self.callback, self.began, common)
         try:
-            self._prepare_feeds()
-            scores, validation = self._train_all(checkpoints)
-            facts = {"synthetic": self.data.synthetic, "warnings": self.warnings, "skipped": self.data.skipped}
-            results = summarise(self.task, scores, validation, **facts)
-            checkpoints.restore(results["delivered"]["candidate"])
-            save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes))
-            results["seconds"] = round(checkpoints.seconds, 1)
-            write_versioned(folder.results, results)
+            self.feeds = prepare_feeds(self.data, self.supply, self.schedule)
+            judge = self._train_all()
+            results = ranks.from_main(lambda: self._deliver(folder, judge))
         except KeyboardInterrupt:
             log.warning("Stopped. Continue with: adakit resume %s", folder.path)
             raise
         self.callback.on_finish(results)
         return results | {"run": str(folder.path)}
 
-    def _prepare_feeds(self) -> None:
-        data, supply, schedule = self.data, self.supply, self.schedule
-        draws = (schedule.steps - schedule.warmup_steps) * schedule.batch_size
-        source = supply.for_training(data.source, len(self.candidates) * draws + schedule.steps * schedule.batch_size)
-        self.source = Subset(source, data.training)
-        self.target = supply.for_training(data.target, len(self.candidates) * draws)
-        self.oracle = supply.for_training(data.oracle, draws) if data.oracle else None
-        self.tests: dict[str, tuple[ImageSet, Feed]] = {}
-        if data.held_out:
-            self.tests["source"] = data.source.subset(data.held_out), Subset(source, data.held_out)
-        for domain, images in (("source", data.source_test), ("target", data.target_test)):
-            if images:
-                self.tests[domain] = images, supply.for_scoring(images)
+    def _train_all(self) -> Judge:
+        checkpoints = self.checkpoints
+        checkpoints.complete(WARM_UP, functools.partial(self._start, WARM_UP))
+        judge = Judge(self.settings, self.data, self.feeds, self.supply)
+        self.targets = self._targets()
+        for name in (SOURCE_ONLY, *self.candidates, *([ORACLE] if self.feeds.oracle else [])):
+            checkpoints.complete(name, functools.partial(self._start, name))
+            judge.assess(name, validate=name != ORACLE)
+            for stage in range(len(self.targets) - 1 if name in self.candidates else 0):
+                checkpoints.restore(stage_name(name, stage))
+                judge.assess_stage(name)
+        return judge
 
-    def _train_all(self, checkpoints: Checkpoints) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each phase's scores on the test sets, and each candidate's from the validators."""
-        checkpoints.complete(WARM_UP, functools.partial(self._start, WARM_UP, checkpoints))
-        _, reference = observe(self.network, self.target)
-        scores, validation, predictions = {}, {}, {}
-        for name in (SOURCE_ONLY, *self.candidates, *([ORACLE] if self.oracle else [])):
-            checkpoints.complete(name, functools.partial(self._start, name, checkpoints))
-            scores[name] = {domain: self._score(*test) for domain, test in self.tests.items()}
-            if name != ORACLE:
-                predictions[name], _ = observe(self.network, self.target)
-                require_finite(predictions[name])
-                source_score = scores[name].get("source", {}).get(self.task.metric)
-                evidence = Evidence(predictions[name], predictions[SOURCE_ONLY], reference, source_score)
-                validation[name] = validate(self.settings, evidence)
-        return scores, validation
+    def _targets(self) -> list[Feed]:
+        """The domains that a candidate passes through."""
+        source, target = self.feeds.source, self.feeds.target
+        if self.settings.stages == 1 or source is None:
+            return [*self.feeds.via, target]
+        order = ranks.from_main(lambda: nearest_first(self.network, source, target))
+        return [*self.feeds.via, *split_into_stages(target, order, self.settings.stages)]
 
-    def _start(self, name: str, checkpoints: Checkpoints) -> Trainer:
-        network, steps = self.network, range(self.schedule.warmup_steps, self.schedule.steps)
+    def _start(self, name: str) -> Trainer:
+        feeds, steps = self.feeds, range(self.schedule.warmup_steps, self.schedule.steps)
+        if name != WARM_UP:
+            self.checkpoints.restore(WARM_UP)
         if name == WARM_UP:
-            return Trainer(network, self.task, self.schedule, Phase(name, range(steps.start), self.source))
-        checkpoints.restore(WARM_UP)
-        if name in self.candidates:
-            methods = build_methods(self.settings, self.candidates[name], self.task.name, network)
-            phase = Phase(name, steps, self.source, self.target, methods)
+            phase = Phase(name, range(steps.start), feeds.source)
+        elif name == SOURCE_ONLY:  # the baseline of a continued model is that model as it is
+            phase = Phase(name, range(0) if self.settings.from_ else steps, feeds.source)
+        elif name == ORACLE:
+            phase = Phase(name, steps, feeds.oracle)
         else:
-            phase = Phase(name, steps, self.oracle if name == ORACLE and self.oracle else self.source)
-        return Trainer(network, self.task, self.schedule, phase)
+            methods = build_methods(self.settings, self.candidates[name], self.task.name, self.network)
+            phase = Phase(name, steps, feeds.labelled, self.targets, methods)
+        return Trainer(self.network, self.task, self.schedule, phase)
 
-    def _score(self, images: ImageSet, feed: Feed) -> dict[str, Any]:
-        network = self.network
-        network.eval()
-        return score(
-            lambda indices: network.head(network.encoder(feed.batch(indices, augmented=False)[0])),
-            images,
-            self.backbone.preprocessing.size,
-            self.data.classes,
-            self.settings.free_space,
-            self.callback,
-        )
+    def _deliver(self, folder: RunFolder, judge: Judge) -> dict[str, Any]:
+        def restore(name: str) -> None:
+            self.network.load_trained_state(folder.load_state(name)["network"])
+
+        facts = {"synthetic": self.data.synthetic, "warnings": self.warnings, "skipped": self.data.skipped}
+        facts |= {"continues": self.settings.from_, "stages": judge.stages()}
+        results = summarise(self.task, judge.scores, judge.validation, **facts)
+        results["diagnoses"] = judge.diagnoses(results["adapted"]["candidate"], folder.read_metrics())
+        if self.settings.report:
+            from adakit.runs.report import exhibits, page
+
+            exhibits.save(folder, judge, results["adapted"]["candidate"], restore)
+            page.write_report(folder, results)
+        restore(results["delivered"]["candidate"])
+        save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes))
+        results["seconds"] = round(self.checkpoints.seconds, 1)
+        write_versioned(folder.results, results)
+        return results

@@ -1,6 +1,6 @@
-"""The delivered model: saving it, and using it with nothing but its folder."""
+"""Using a delivered model, with nothing but its folder."""
 
-import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,51 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from adakit.backbone import Backbone, Preprocessing, build_backbone
-from adakit.callbacks import Callback
+from adakit.backbone import Backbone
+from adakit.callbacks import Callback, tracked
 from adakit.data import images as decoding
-from adakit.data.classes import ClassMap
 from adakit.data.feeds import as_batch, batch_length
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
+from adakit.data.tiles import Window, tiles
 from adakit.devices import choose_device
 from adakit.errors import InputError
-from adakit.files import replacing
-from adakit.randomness import private_generators
-from adakit.registry import convert, registry
-from adakit.runs.folder import RunFolder, read_versioned, write_versioned
-from adakit.runs.scoring import score
-from adakit.settings import Settings, load_settings
-from adakit.tasks import most_likely
-from adakit.weights import load_weights, read_weights
-
-_WEIGHTS, _CARD = "model.safetensors", "model.json"
-
-
-@dataclass(frozen=True)
-class ModelCard:
-    """model.json: all that is needed to build the network again and to feed it."""
-
-    backbone: str
-    options: dict[str, Any]
-    preprocessing: Preprocessing
-    classes: ClassMap
-    bit_depth: int | None
-    free_space: tuple[str, ...]
-
-    @classmethod
-    def of(cls, settings: Settings, backbone: Backbone, classes: ClassMap) -> "ModelCard":
-        plugin = registry().find("backbone", settings.backbone)
-        # Defaults are written out, so that the model still loads once they have changed.
-        defaults = {f"{plugin.name}.{name}": option.default for name, option in plugin.options().items()}
-        options = {key: value for key, value in defaults.items() if isinstance(value, int | float | str)}
-        options |= {key: value for key, value in settings.set.items() if key in defaults}
-        return cls(settings.backbone, options, backbone.preprocessing, classes, settings.bit_depth, settings.free_space)
+from adakit.folding import folded
+from adakit.runs.saved import ModelCard, read_card, restore_backbone
+from adakit.runs.scoring import free_space_indices, score
+from adakit.settings import load_settings, parse_size
+from adakit.tasks import Scorer, Task, most_likely, upsampled
 
 
 @dataclass(frozen=True)
@@ -65,37 +38,25 @@ class Prediction:
     mask: np.ndarray | None = None
 
 
-def save_model(folder: Path, backbone: Backbone, card: ModelCard) -> None:
-    state = backbone.model.state_dict()
-    tensors = {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in state.items()}
-    with replacing(folder / _WEIGHTS) as stream:
-        stream.write(safetensors.torch.save(tensors))
-    write_versioned(folder / _CARD, dataclasses.asdict(card))
+def load(run: str | os.PathLike[str], device: str = "auto", *, tile: Any = None, plugin: Any = ()) -> "Model":
+    """The model that a run delivered. It needs neither the training data nor a network connection.
 
-
-def load(run: str | os.PathLike[str], device: str = "auto") -> "Model":
-    """The model that a run delivered. It needs neither the training data nor a network connection."""
-    folder = RunFolder(Path(run))
-    folder.require_known_format()
-    if not (folder.path / _CARD).exists():
-        why = f"has not finished. Continue it with: adakit resume {run}" if folder.config.exists() else "is not a run."
-        raise InputError(f"{run} {why}")
-    card = convert(read_versioned(folder.path / _CARD), ModelCard, str(folder.path / _CARD))
-    size, classes = card.preprocessing.size, card.classes
-    with private_generators():
-        backbone = build_backbone(
-            card.backbone, card.options, classes=len(classes.names), task=classes.task, image_size=size
-        )
-    load_weights(backbone.model, read_weights(str(folder.path / _WEIGHTS)), folder.path / _WEIGHTS)
-    return Model(dataclasses.replace(backbone, preprocessing=card.preprocessing).to(choose_device(device)), card)
+    With `tile`, such as "720x960", a segmenter takes each image in overlapping pieces of that size.
+    """
+    load_settings(plugin=plugin)
+    card = read_card(run)
+    if tile and card.classes.task != "segmentation":
+        raise InputError("--tile is for segmentation, and this model classifies.")
+    return Model(restore_backbone(Path(run), card).to(choose_device(device)), card, tile and parse_size(tile, "tile"))
 
 
 class Model:
     """`network` is the plain `nn.Module`, and `classes` names its outputs."""
 
-    def __init__(self, backbone: Backbone, card: ModelCard) -> None:
-        self.backbone, self.card, self.size = backbone, card, card.preprocessing.size
+    def __init__(self, backbone: Backbone, card: ModelCard, tile: tuple[int, int] | None = None) -> None:
+        self.backbone, self.card, self.size, self.tile = backbone, card, card.preprocessing.size, tile
         self.network, self.classes, self.task = backbone.model.eval(), list(card.classes.names), card.classes.task
+        self._ids = np.array(card.classes.ids, np.uint8 if max(card.classes.ids, default=0) < 256 else np.uint16)
 
     def predict(self, images: Any) -> list[Prediction]:
         """One prediction for each image: a file's path, a PIL image, an H x W (x C) array or a C x H x W tensor.
@@ -103,18 +64,38 @@ class Model:
         Arrays and tensors hold bytes, or floats from 0 to 1.
         """
         single = isinstance(images, str | os.PathLike | Image.Image) or _is_one_array(images)
-        return list(self.stream(self._picture(image) for image in ([images] if single else images)))
+        return list(self.stream([images] if single else images))
 
-    def stream(self, pictures: Iterable[Image.Image]) -> Iterator[Prediction]:
-        """Predictions for upright RGB pictures, a batch at a time."""
+    def stream(self, images: Iterable[Any]) -> Iterator[Prediction]:
+        """As `predict`, but holding only a batch at a time."""
+        pictures = map(self._picture, images)
+        if self.tile:
+            yield from map(self.tiled, pictures)
         prepared = ((decoding.resized(picture, self.size), picture.size[::-1]) for picture in pictures)
         while batch := list(itertools.islice(prepared, batch_length(self.size))):
             pixels, sizes = zip(*batch, strict=True)
             yield from self.decide(self.logits(pixels), sizes)
 
+    @functools.cached_property
+    def _fast_network(self) -> nn.Module:
+        return folded(self.network, self.backbone.example(1))
+
     @torch.no_grad()
     def logits(self, pixels: Sequence[np.ndarray]) -> Tensor:
-        return self.network(self.backbone.standardise(as_batch(pixels, self.backbone.device)))
+        return self._fast_network(self.backbone.standardise(as_batch(pixels, self.backbone.device)))
+
+    def tiled(self, picture: Image.Image) -> Prediction:
+        mask = np.empty(picture.size[::-1], self._ids.dtype)
+        for window, logits in self._tile_logits(picture):
+            mask[window] = self._ids[logits.max(0).indices.cpu().numpy()]
+        return Prediction(mask=mask)
+
+    def _tile_logits(self, picture: Image.Image) -> Iterator[tuple[Window, Tensor]]:
+        """Each tile's logits for the part of the picture that it decides, at the picture's resolution."""
+        assert self.tile
+        for piece, inner, window in tiles(picture, self.tile):
+            logits = upsampled(self.logits([decoding.resized(piece, self.size)]), piece.size[::-1])
+            yield window, logits[0, :, inner[0], inner[1]]
 
     def decide(self, logits: Tensor, sizes: Sequence[tuple[int, int]]) -> Iterator[Prediction]:
         if self.task == "classification":
@@ -122,9 +103,8 @@ class Model:
             for index, confidence in zip(indices.tolist(), confidences.tolist(), strict=True):
                 yield Prediction(self.classes[index], confidence)
         else:
-            ids = np.array(self.card.classes.ids, np.uint8 if max(self.card.classes.ids) < 256 else np.uint16)
             for own, size in zip(logits, sizes, strict=True):
-                yield Prediction(mask=ids[most_likely(own, size).cpu().numpy()])
+                yield Prediction(mask=self._ids[most_likely(own, size).cpu().numpy()])
 
     def read(self, paths: Sequence[Any], labelled: bool, callback: Callback, **settings: Any) -> ImageSet:
         """Checked data, read with the run's classes."""
@@ -146,13 +126,23 @@ class Model:
         def logits_of(indices: Sequence[int]) -> Tensor:
             return self.logits(list(images.pixels(indices, self.size)))
 
-        return score(logits_of, images, self.size, self.card.classes, free_space, callback) | {"images": len(images)}
+        if self.tile:
+            scorer = Scorer(Task(self.task), self.classes, free_space_indices(self.card.classes, free_space))
+            for item in tracked(images.items, "scoring", len(images), callback):
+                truth = item.truth()
+                for window, logits in self._tile_logits(item.picture(images.bit_depth)):
+                    scorer.add(logits[None], [truth[window].long()])
+        else:
+            scorer = score(logits_of, images, self.size, self.card.classes, free_space, callback)
+        return scorer.scores() | {"images": len(images)}
 
     def _picture(self, image: Any) -> Image.Image:
         try:
             if isinstance(image, str | os.PathLike):
                 with decoding.open_file(os.fspath(image)) as stored:
-                    return decoding.as_viewed(stored, self.card.bit_depth)
+                    # A mask is as large as the picture, so that must keep its size.
+                    small = self.size if self.task == "classification" else None
+                    return decoding.as_viewed(stored, self.card.bit_depth, small)
             if isinstance(image, Tensor):
                 image = (image.movedim(0, -1) if image.ndim == 3 else image).numpy(force=True)
             if isinstance(image, np.ndarray):

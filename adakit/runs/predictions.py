@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from adakit.data.dataset import is_image
 from adakit.data.feeds import chunks
 from adakit.data.image_set import ImageSet
 from adakit.data.overlays import class_colours, overlay
+from adakit.data.tables import as_text
 from adakit.errors import InputError
 from adakit.files import replacing
 from adakit.runs.model import Model, Prediction
@@ -34,7 +34,7 @@ def write_predictions(model: Model, images: ImageSet, out: str, overwrite: bool,
             writer = csv.writer(text)
             writer.writerow(["path", "label", "confidence"])
             for path, each in zip(paths, predictions, strict=True):
-                writer.writerow([_as_text(path), _as_text(str(each.label)), f"{each.confidence:.4f}"])
+                writer.writerow([as_text(path), as_text(str(each.label)), f"{each.confidence:.4f}"])
             text.detach()
         return table
     names, classes = _mask_names(paths), model.card.classes
@@ -49,14 +49,12 @@ def write_predictions(model: Model, images: ImageSet, out: str, overwrite: bool,
 
 
 def _predictions(model: Model, images: ImageSet) -> Iterator[Prediction]:
+    if model.tile:
+        yield from (model.tiled(item.picture(images.bit_depth)) for item in images.items)
+        return
     for indices in chunks(len(images), model.size):
         sizes = [(images.items[index].facts.height, images.items[index].facts.width) for index in indices]
         yield from model.decide(model.logits(list(images.pixels(indices, model.size))), sizes)
-
-
-def _as_text(cell: str) -> str:
-    """A leading apostrophe stops spreadsheets from running the cell as a formula."""
-    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell) else cell
 
 
 def _mask_names(paths: Sequence[str]) -> list[str]:

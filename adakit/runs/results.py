@@ -44,9 +44,10 @@ def _choice(results: Mapping[str, Any]) -> str:
     own, baseline = (results["candidates"][name]["validators"] for name in (adapted, SOURCE_ONLY))
     margins = ", ".join(f"{name} {own[name] - baseline[name]:+.1f}" for name in own if own[name] != baseline[name])
     reason = f" ({margins})." if margins else "."
+    baseline_name = "the model that it started from" if results["continues"] else "source only"
     if results["delivered"]["candidate"] == SOURCE_ONLY:
-        return f"Delivered source only: without target labels, the validators rate {adapted} no higher{reason}"
-    return f"Delivered {adapted}: without target labels, the validators rate it above source only{reason}"
+        return f"Delivered {baseline_name}: without target labels, the validators rate {adapted} no higher{reason}"
+    return f"Delivered {adapted}: without target labels, the validators rate it above {baseline_name}{reason}"
 
 
 def _outcome(results: Mapping[str, Any]) -> str:

@@ -1,17 +1,24 @@
 """Starting and resuming runs."""
 
+import contextlib
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from adakit import ranks
 from adakit.callbacks import Callback
+from adakit.devices import explaining_memory, fast_kernels
 from adakit.errors import InputError
 from adakit.randomness import private_generators
+from adakit.registry import blaming_plugins, registry
 from adakit.runs.folder import RunFolder, read_versioned
 from adakit.runs.job import Job
+from adakit.runs.origin import Origin
+from adakit.runs.processes import on_every_device
 from adakit.runs.setup import with_data
-from adakit.settings import load_settings
+from adakit.settings import Settings, given_values, load_settings, settings_from
 
 
 def run(
@@ -21,24 +28,61 @@ def run(
 
     Keywords are the flags of `adakit run`, with underscores; they override the TOML file `config`.
     """
-    chosen = with_data(load_settings(config, **settings))
-    folder = RunFolder.new(chosen.out)
-    with private_generators():
-        job = Job(chosen, callbacks)
-        with folder.locked():
-            folder.require_unused()
-            folder.write_config(job.settings)
-            return job.complete(folder)
+    chosen = run_settings(given_values(config, settings))
+    return on_every_device(functools.partial(start, chosen), chosen, callbacks)
 
 
-def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = ()) -> dict[str, Any]:
+def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), plugin: Any = ()) -> dict[str, Any]:
     """Continue a stopped run to the weights that it would have reached. A finished run just returns its results."""
     folder = RunFolder(Path(run).absolute())
     if not folder.config.is_file():
         raise InputError(f"{run} is not a run folder: it has no config.toml.")
     folder.require_known_format()
-    if not folder.results.exists() or folder.state.exists():
-        with private_generators(), folder.locked():
-            if not folder.results.exists():
-                return Job(load_settings(folder.config), callbacks).complete(folder)
+    if not folder.results.exists():
+        settings = load_settings(folder.config, plugin=plugin)
+        return on_every_device(functools.partial(go_on, folder, settings), settings, callbacks)
+    if folder.state.exists():
+        with folder.locked():
+            pass  # releasing the lock clears away what a finished run no longer needs
+    return _finished(folder)
+
+
+def run_settings(values: Mapping[str, Any]) -> Settings:
+    for path in values.get("plugin", ()):
+        registry().add_file(path)
+    return with_data(settings_from(Origin(values["from_"]).under(dict(values)) if "from_" in values else values))
+
+
+def start(settings: Settings, callbacks: Sequence[Callback], shared: Path | None = None) -> dict[str, Any]:
+    folder = ranks.from_main(lambda: RunFolder.new(settings.out))
+    with _training(settings) as held:
+        job = Job(settings, callbacks)
+
+        def claim() -> None:
+            held.enter_context(folder.locked())
+            folder.require_unused()
+            folder.write_config(job.settings, job.backbone.revision)
+
+        ranks.from_main(claim)
+        return job.complete(folder, shared)
+
+
+def go_on(
+    folder: RunFolder, settings: Settings, callbacks: Sequence[Callback], shared: Path | None = None
+) -> dict[str, Any]:
+    with _training(settings) as held:
+        ranks.from_main(lambda: held.enter_context(folder.locked()))
+        if finished := ranks.from_main(lambda: folder.results.exists() and _finished(folder)):
+            return finished
+        return Job(settings, callbacks, ranks.from_main(folder.backbone_revision)).complete(folder, shared)
+
+
+@contextlib.contextmanager
+def _training(settings: Settings) -> Iterator[contextlib.ExitStack]:
+    with blaming_plugins(), explaining_memory(), private_generators(), contextlib.ExitStack() as held:
+        held.enter_context(fast_kernels(settings.precision))
+        yield held
+
+
+def _finished(folder: RunFolder) -> dict[str, Any]:
     return read_versioned(folder.results) | {"run": str(folder.path)}

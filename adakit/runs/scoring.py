@@ -1,11 +1,12 @@
 """Scores a network on a labelled set, with masks at their own size."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from adakit import ranks
 from adakit.callbacks import Callback
 from adakit.data.classes import ClassMap
 from adakit.data.feeds import chunks
@@ -36,13 +37,13 @@ def score(
     classes: ClassMap,
     free_space: Sequence[str],
     callback: Callback,
-) -> dict[str, Any]:
+) -> Scorer:
     """`logits_of` gives the network's output for some of the images, by index."""
     scorer = Scorer(Task(classes.task), classes.names, free_space_indices(classes, free_space))
     callback.on_phase("scoring", 0, len(images))
-    for indices in chunks(len(images), size):
+    for indices in ranks.own_share(list(chunks(len(images), size))):
         logits = logits_of(indices)
         require_finite(logits)
         scorer.add(logits, [images.items[index].truth().long() for index in indices])
         callback.on_progress(indices.stop)
-    return scorer.scores()
+    return functools.reduce(Scorer.merge, ranks.gathered(scorer))

@@ -8,25 +8,31 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from adakit import ranks
 from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
+from adakit.devices import uses_bf16
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.randomness import reseed
 from adakit.runs.candidates import candidates
 from adakit.runs.data import RunData
+from adakit.runs.origin import Origin
 from adakit.settings import Settings, TaskName
 from adakit.training.cuts import CutPoints
-from adakit.training.loop import Schedule
 from adakit.training.method import Method, MethodContext
 from adakit.training.network import Network
+from adakit.training.schedule import Schedule
 
 _BUILT_IN_SOURCE, _BUILT_IN_TARGET = ("scenes:overcast",), ("scenes:evening",)
+_STEPS_THAT_REPAY_COMPILING = 20_000
 
 
 def with_data(settings: Settings) -> Settings:
     """The built-in scenes, for the backbone's task, if no data was named."""
-    if settings.source and settings.target:
+    if (settings.source or settings.from_) and settings.target:
         return settings
-    if settings.source or settings.target or settings.target_test or settings.source_test:
+    if settings.from_:
+        raise InputError("--from needs --target, the condition to adapt to.")
+    if settings.source or settings.target or settings.target_test or settings.source_test or settings.via:
         raise InputError("Give both --source and --target, or no data flags for the built-in scenes.")
     return dataclasses.replace(
         settings,
@@ -38,21 +44,25 @@ def with_data(settings: Settings) -> Settings:
     )
 
 
-def build_network(settings: Settings, data: RunData, device: torch.device) -> tuple[Backbone, Network, Settings]:
+def build_network(
+    settings: Settings, data: RunData, device: torch.device, origin: Origin | None, revision: int | None
+) -> tuple[Backbone, Network, Settings]:
     """The backbone, cut at the first of its default splits that the methods can use."""
-    task, classes = data.classes.task, len(data.classes.names)
-    build = functools.partial(
-        build_backbone, settings.backbone, settings.set, task=task, data_size=data.source.median_size()
-    )
+    task = data.classes.task
+    build = functools.partial(build_backbone, settings.backbone, settings.set, task=task)
     reseed(settings.seed, "model")
-    backbone = build(
-        classes=classes, pretrained=settings.pretrained, weights=settings.weights, image_size=settings.size
-    ).to(device)
+    if origin:
+        backbone = origin.backbone(settings.set).to(device)
+    else:
+        backbone = build(
+            classes=len(data.classes.names), pretrained=settings.pretrained, weights=settings.weights,
+            image_size=settings.size, data_size=data.source.median_size(), revision=revision,
+        ).to(device)  # fmt: skip
     size = backbone.preprocessing.size
 
     def rebuild(outputs: int) -> nn.Module:
         gc.collect()  # traced graphs hold cycles, and with them the last copy's weights
-        return build(classes=outputs, image_size=size).to(device).model
+        return build(classes=outputs, image_size=size, revision=backbone.revision).to(device).model
 
     points = CutPoints(backbone.model, split_points(settings.backbone, backbone), backbone.example(2))
     splits = [settings.split] if settings.split else list(backbone.splits)
@@ -75,19 +85,32 @@ def build_network(settings: Settings, data: RunData, device: torch.device) -> tu
 
 def build_methods(settings: Settings, names: Sequence[str], task: TaskName, network: Network) -> Sequence[Method]:
     reseed(settings.seed, "methods")
-    context = MethodContext(settings, task, network.output_shape[0], network.features)
+    context = MethodContext(settings, task, network)
     return [settings.create("method", name, context).to(network.example.device) for name in names]
 
 
 def with_schedule(settings: Settings, recipe: Recipe, images: int) -> Settings:
-    batch_size = settings.batch_size or recipe.batch_size
+    parts = settings.accumulate * ranks.world()
+    batch_size = settings.batch_size or -(-recipe.batch_size // parts) * parts
+    if batch_size % parts:
+        raise InputError(f"--batch-size ({batch_size}) must be a multiple of the devices times --accumulate ({parts}).")
     steps = settings.steps or min(20 * recipe.steps, max(recipe.steps, recipe.epochs * images // batch_size))
     warmup_steps = steps * 3 // 10 if settings.warmup_steps is None else settings.warmup_steps
     if warmup_steps >= steps:
         raise InputError(f"--warmup-steps ({warmup_steps}) must be less than --steps ({steps}), which includes them.")
+    if steps - warmup_steps < len(settings.via) + settings.stages:
+        raise InputError("--steps leaves fewer steps after the warm-up than there are domains to pass through.")
     lr = recipe.lr if settings.lr is None else settings.lr
     return dataclasses.replace(settings, steps=steps, warmup_steps=warmup_steps, batch_size=batch_size, lr=lr)
 
 
 def schedule_of(settings: Settings) -> Schedule:
     return Schedule(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(Schedule)})
+
+
+def speed_up(network: Network, settings: Settings, candidates: int) -> None:
+    device, steps = network.example.device, (settings.steps or 0) * (candidates + 1)
+    repays = (
+        device.type == "cuda" and not network.freeze and ranks.world() == 1 and steps >= _STEPS_THAT_REPAY_COMPILING
+    )
+    network.speed_up(uses_bf16(settings.precision, device), repays if settings.compile is None else settings.compile)

@@ -1,54 +1,124 @@
 """What validators judge a candidate by. No target label is among it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adakit.data.feeds import Feed, chunks
-from adakit.features import FeatureSpec, main_tensor
+from adakit.data.feeds import Feed, ImageFeed, chunks
+from adakit.features import Features, main_tensor
+from adakit.randomness import reseed
+from adakit.tasks import upsampled
 from adakit.training.network import Network
 
 _MOST_ROWS, _MOST_SEGMENTED_IMAGES = 4000, 200
+_AUGMENTED_IMAGES, _AUGMENTED_SEGMENTED_IMAGES = 200, 16
 
 
 @dataclass(frozen=True)
 class Evidence:
     """A row is a target image or, in segmentation, one location of one.
 
-    `reference` places the rows in a feature space that no candidate has shaped. `baseline` is source only's
-    `probabilities`. `source_score` is in percent, and None without source images to score.
+    `reference` places the rows in a feature space that no candidate has shaped, and `features` in the candidate's own.
+    `source_reference` places rows of the source there too, and `source_labels` are their classes, or -1.
+    `baseline` is source only's `probabilities`. Source scores are in percent, and None without images to score.
+    `under_augmentation()` gives the classes of some rows, and of the same rows after augmentation.
     """
 
     probabilities: Tensor
     baseline: Tensor
+    features: Tensor
     reference: Tensor
+    source_reference: Tensor
+    source_labels: Tensor
     source_score: float | None
+    baseline_source_score: float | None
+    under_augmentation: Callable[[], tuple[Tensor, Tensor]]
+
+
+class Observation(NamedTuple):
+    """By row, except for `pooled`, which is `reference` by image. `labels` is empty for an unlabelled set."""
+
+    probabilities: Tensor
+    features: Tensor
+    reference: Tensor
+    pooled: Tensor
+    labels: Tensor
 
 
 @torch.no_grad()
-def observe(network: Network, target: Feed) -> tuple[Tensor, Tensor]:
-    """Class probabilities and features for the same rows on every call."""
+def observe(network: Network, feed: Feed, images: int | None = None) -> Observation:
+    """The same rows on every call, from the first `images` images or else a sample's worth."""
     network.eval()
     dense = len(network.output_shape) > 1
-    count = min(len(target), _MOST_SEGMENTED_IMAGES if dense else _MOST_ROWS)
-    size, generator = network.features.image_size, torch.Generator().manual_seed(0)
-    probabilities, features = [], []
+    count = min(len(feed), images or (_MOST_SEGMENTED_IMAGES if dense else _MOST_ROWS))
+    size, generator, seen = network.features.image_size, torch.Generator().manual_seed(0), []
     for indices in chunks(count, size):
-        inputs, _ = target.batch(indices, augmented=False)
+        inputs, labels = feed.batch(indices, augmented=False)
         encoded = network.encoder(inputs)
-        chances = network.head(encoded).softmax(1)
+        chances, features = network.head(encoded).softmax(1).cpu(), network.features.as_map(main_tensor(encoded)).cpu()
         # A vector from a frozen trunk knows nothing of the source, which makes it the fairer witness.
-        seen = main_tensor(inputs if network.freeze and main_tensor(inputs).ndim == 2 else encoded)
-        seen = FeatureSpec(tuple(seen.shape[1:]), size).as_map(seen)
+        frozen = main_tensor(inputs) if network.freeze and main_tensor(inputs).ndim == 2 else None
         if dense:
-            chances = F.interpolate(chances, seen.shape[-2:], mode="bilinear")
-            chances, seen = (each.permute(0, 2, 3, 1).flatten(0, 2) for each in (chances, seen))
-            kept = torch.randperm(len(seen), generator=generator)[: len(indices) * _MOST_ROWS // count]
-            chances, seen = chances[kept], seen[kept]
-        elif seen.shape[-2:] != (1, 1):
-            seen = F.adaptive_avg_pool2d(seen.cpu(), 2)
-        probabilities.append(chances.cpu())
-        features.append(seen.flatten(1).cpu())
-    return torch.cat(probabilities), torch.cat(features)
+            grid = features.shape[-2:]
+            maps = [upsampled(chances, grid), features]
+            maps += [] if labels is None else [F.interpolate(labels[:, None].float().cpu(), grid, mode="nearest-exact")]
+            kept = torch.randperm(len(indices) * grid.numel(), generator=generator)[
+                : len(indices) * _MOST_ROWS // count
+            ]
+            chances, rows, *truth = (each.permute(0, 2, 3, 1).flatten(0, 2)[kept] for each in maps)
+            reference, pooled, labels = rows, features.mean((2, 3)), truth[0][:, 0] if truth else None
+        else:
+            rows = (F.adaptive_avg_pool2d(features, 2) if features.shape[-2:] != (1, 1) else features).flatten(1)
+            pooled = reference = rows if frozen is None else frozen.cpu()
+        seen.append((chances, rows, reference, pooled, torch.empty(0) if labels is None else labels.cpu()))
+    return Observation(*(torch.cat(column) for column in zip(*seen, strict=True)))
+
+
+class AugmentedSample:
+    """A few target images, plain and augmented, which go through the frozen trunk only if a validator asks."""
+
+    def __init__(self, network: Network, feed: ImageFeed) -> None:
+        self.network, self.feed, self.dense = network, feed, len(network.output_shape) > 1
+        self.batches: list[tuple[Features, Features, Tensor | None]] = []
+
+    @torch.no_grad()
+    def classes(self) -> tuple[Tensor, Tensor]:
+        self.network.eval()
+        self.batches = self.batches or self._prepare()
+        pairs = []
+        for plain, augmented, origins in self.batches:
+            before, after = map(self._classes, (plain, augmented))
+            if origins is not None:
+                before, after = before.gather(1, origins.clamp_min(0))[origins >= 0], after[origins >= 0]
+            pairs.append(torch.stack([before, after]).cpu())
+        before, after = torch.cat(pairs, 1)
+        return before, after
+
+    def _classes(self, inputs: Features) -> Tensor:
+        logits = self.network.trained_layers()(inputs)
+        return upsampled(logits, self.feed.size).max(1).indices.flatten(1) if self.dense else logits.argmax(1)
+
+    def _prepare(self) -> list[tuple[Features, Features, Tensor | None]]:
+        feed, batches = self.feed, []
+        reseed("augmented sample")
+        for indices in chunks(
+            min(len(feed), _AUGMENTED_SEGMENTED_IMAGES if self.dense else _AUGMENTED_IMAGES), feed.size
+        ):
+            pictures, _ = feed.pictures(indices)
+            # A mask of pixel numbers comes out of the augmentation saying where each pixel came from.
+            origins = (
+                torch.arange(pictures[0, 0].numel(), device=pictures.device).view(feed.size).repeat(len(indices), 1, 1)
+            )
+            augmented, moved = (feed.augment or (lambda *both: both))(pictures, origins if self.dense else None)
+            inputs = feed.through_trunk(pictures), feed.through_trunk(augmented)
+            batches.append((*inputs, None if moved is None else moved.flatten(1)))
+        return batches
+
+
+def classes_in_use(probabilities: Tensor) -> float:
+    """How many equally frequent classes would give the predictions' entropy."""
+    return float(torch.special.entr(probabilities.argmax(1).bincount() / len(probabilities)).sum().exp())

@@ -1,14 +1,18 @@
 """What an adaptation method is, and what it sees of each training step."""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from adakit import ranks
+from adakit.data.feeds import Feed
 from adakit.features import Features, FeatureSpec, main_tensor, with_main
 from adakit.settings import Settings, TaskName
+from adakit.tasks import Task
 from adakit.training.network import Network
 
 
@@ -18,12 +22,27 @@ class MethodContext:
 
     settings: Settings
     task: TaskName
-    classes: int
-    features: FeatureSpec
+    network: Network
+
+    @property
+    def classes(self) -> int:
+        return self.network.output_shape[0]
+
+    @property
+    def features(self) -> FeatureSpec:
+        return self.network.features
+
+    @property
+    def task_loss(self) -> Callable[[Tensor, Tensor], Tensor]:
+        """The supervised loss, from logits and labels. Labels of -1 are ignored."""
+        return Task(self.task).loss
 
 
 class Method(nn.Module):
     """Adds losses to the supervised one after the warm-up. Its parameters train, and its `state_dict` resumes."""
+
+    def before_stage(self, network: Network, target: Feed) -> None:
+        """Work before the first step on a target. A gradual run has several targets."""
 
     def forward(self, step: "Step") -> dict[str, Tensor]:
         """Named, weighted losses, which are summed."""
@@ -32,32 +51,81 @@ class Method(nn.Module):
     def after_step(self, step: "Step") -> None:
         """Work that follows the optimiser's update."""
 
-    def before_evaluation(self, network: Network) -> None:
+    def before_evaluation(self, network: Network, target: Feed) -> None:
         """Last changes to the network, once its training has ended."""
 
 
 class Step:
-    """One batch from each domain, already through the encoder. `progress` runs from 0 to 1 after the warm-up."""
+    """One batch from each domain. Features and logits are computed on first use, so no work goes unused.
 
-    def __init__(self, network: Network, source: Features, labels: Tensor, target: Features, progress: float) -> None:
-        self.network, self.labels, self.progress = network, labels, progress
+    `source_inputs` and `target_inputs` are what the encoder takes: images, or the frozen trunk's features. In a run
+    without source data, the former and `labels` are None. `target` is the whole target, of which `target_indices` are
+    this batch. `progress` runs from 0 to 1 after the warm-up.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        source: Features,
+        labels: Any,
+        target: Any,
+        target_indices: Sequence[int],
+        progress: float,
+    ) -> None:
+        self.network, self.source_inputs, self.labels, self.progress = network, source, labels, progress
+        self.target: Feed = target
+        self.target_indices = list(target_indices)
         self.records: dict[str, Tensor] = {}
-        self._source, self._target = network.encode(source, target)
         self._pushes: list[_Push] = []
-        self.source_features, self.target_features = _Junction.apply(
-            main_tensor(self._source), main_tensor(self._target), self._pushes, self.records
-        )
-        self.source_logits: Tensor = network.head(with_main(self._source, self.source_features))
+
+    @functools.cached_property
+    def target_inputs(self) -> Features:
+        return self.target.batch(self.target_indices)[0]
+
+    @functools.cached_property
+    def plain_target_inputs(self) -> Features:
+        """The same target images without augmentation."""
+        return self.target.batch(self.target_indices, augmented=False)[0]
+
+    @functools.cached_property
+    def _encoded(self) -> tuple[Features, Features]:
+        if self.source_inputs is None:
+            return None, self.network.encoder(self.target_inputs)
+        source, target = self.network.encode(self.source_inputs, self.target_inputs)
+        joined = _Junction.apply(main_tensor(source), main_tensor(target), self._pushes, self.records)
+        return with_main(source, joined[0]), with_main(target, joined[1])
+
+    @property
+    def source_features(self) -> Tensor:
+        return main_tensor(self._encoded[0])
+
+    @property
+    def target_features(self) -> Tensor:
+        return main_tensor(self._encoded[1])
+
+    @functools.cached_property
+    def source_logits(self) -> Tensor:
+        return self.network.head(self._encoded[0])
 
     @functools.cached_property
     def target_logits(self) -> Tensor:
-        """Computed on first use, so that target images otherwise skip the head."""
-        return self.network.head(with_main(self._target, self.target_features))
+        return self.network.head(self._encoded[1])
+
+    def supervised_logits(self) -> Tensor:
+        """The source's logits. Target images skip the encoder too, if no method has asked for features."""
+        if "_encoded" in vars(self):
+            return self.source_logits
+        return self.network.head(self.network.encoder(self.source_inputs))
 
     @functools.cached_property
     def detached_features(self) -> tuple[Tensor, Tensor]:
         """Source and target features whose losses stop short of the encoder, unless given to `encoder_only`."""
         return self.source_features.detach().requires_grad_(), self.target_features.detach().requires_grad_()
+
+    @functools.cached_property
+    def detached_target_logits(self) -> Tensor:
+        """The head's output on the target's `detached_features`, for a loss that goes to `encoder_only`."""
+        return self.network.head(with_main(self._encoded[1], self.detached_features[1]))
 
     def encoder_only(self, loss: Tensor, bound: float) -> Tensor:
         """Send a loss on `detached_features` to the encoder, and to nothing between. Returns its plain value.
@@ -91,10 +159,13 @@ class _Junction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         source, target = gradients
-        task_norm = torch.hypot(source.norm(), target.norm())
         for push in ctx.pushes:
-            ratio = torch.hypot(push.source.norm(), push.target.norm()) / task_norm.clamp_min(1e-20)
+            ratio = _norm(push.source, push.target) / _norm(*gradients).clamp_min(1e-20)
             scale = torch.where(ratio > push.bound, push.bound / ratio, 1.0)
             source, target = source + scale * push.source, target + scale * push.target
             ctx.records["gradient_ratio"] = ratio * scale
         return source, target, None, None
+
+
+def _norm(source: Tensor, target: Tensor) -> Tensor:
+    return ranks.averaged(source.norm().square() + target.norm().square()).sqrt()

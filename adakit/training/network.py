@@ -1,7 +1,8 @@
 """A model cut into a frozen trunk, an encoder and a head."""
 
+import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +39,8 @@ class Network:
         self.carries_skips = not isinstance(features[0], Tensor)
         self.input_rows, self.feature_rows = Rows.probe(*inputs), Rows.probe(*features)
         height, width = example.shape[-2:]
-        self.features = FeatureSpec(tuple(main_tensor(features[0]).shape[1:]), (height, width), self._build_tail)
+        after = sum(weight.ndim > 1 for weight in self.head.parameters())
+        self.features = FeatureSpec(tuple(main_tensor(features[0]).shape[1:]), (height, width), self._build_tail, after)
 
     def eval(self) -> None:
         for part in (self.model, self.trunk, self.encoder, self.head):
@@ -58,6 +60,35 @@ class Network:
             return self.feature_rows.halves(self.encoder(self.input_rows.join(source, target)))
         return self.encoder(source), self.encoder(target)
 
+    def changing_buffers(self) -> list[Tensor]:
+        """Those that a training step may change."""
+        modules = nn.ModuleList([self.encoder, self.head]).modules()
+        return [buffer for module in modules if module.training for buffer in module.buffers(recurse=False)]
+
+    def trained_layers(self) -> nn.Module:
+        """From the encoder's inputs to logits."""
+        return nn.Sequential(self.encoder, self.head)
+
+    def frozen_copy(self) -> nn.Module:
+        """Of `trained_layers`, as they are now."""
+        return copy.deepcopy(self.trained_layers()).requires_grad_(False).eval()
+
+    def edit_inputs(self, edit: Callable[..., Tensor], first: Features, *others: Features) -> Features:
+        """`first`, with `edit(first's map, others' maps...)` in place of each of its tensors, seen as N x C x H x W."""
+        if self.input_rows is None:
+            raise UnsuitableFeatures("This network's batches cannot be taken apart at --freeze; choose another point.")
+        edited = [tensor.clone() for tensor in self.input_rows.tensors(first)]
+        for tensors in zip(edited, *map(self.input_rows.tensors, others), strict=True):
+            maps = list(map(FeatureSpec(tuple(tensors[0].shape[1:]), self.features.image_size).as_map, tensors))
+            maps[0].copy_(edit(*maps))
+        return self.input_rows.rebuild(edited, first)
+
+    def speed_up(self, bf16: bool, compiled: bool) -> None:
+        """For training only: evaluation stays in full precision, as the delivered model is."""
+        self.encoder.bf16 = self.head.bf16 = bf16
+        if compiled:
+            self.encoder.for_training.compile()
+
     def trained_state(self) -> dict[str, Tensor]:
         """The model's `state_dict` without the frozen trunk, which can be loaded again."""
         frozen = {id(tensor) for tensor in self.trunk.state_dict(keep_vars=True).values()}
@@ -73,24 +104,30 @@ class Network:
         _copy_matching(self.model, twin)
         cuts = [Cut(self.split)]
         if drop:
-            cuts.append(Cut(self._last_weight_layers(twin, drop)[0], before=True))
+            cuts.append(Cut(self._weight_layer_from_end(twin, drop), before=True))
         encoder, tail = split_at(twin, cuts, self.example[:2], verify=False)[:2]
+        tail.bf16 = self.head.bf16
         if not self.carries_skips:
             return _Tail(tail, None)
         encoder.eval()
         return _Tail(tail, lambda count: encoder(self.example.new_zeros(count, *self.example.shape[1:])))
 
-    def _last_weight_layers(self, model: nn.Module, count: int) -> list[str]:
+    def _weight_layer_from_end(self, model: nn.Module, count: int) -> str:
         paths = list(modules_called(model, self.example[:2]))
-        layers = [
-            path
-            for path in paths[paths.index(self.split) + 1 :]
-            if not list((module := model.get_submodule(path)).children())
-            and any(weight.ndim > 1 for weight in module.parameters())
-        ]
+        layers = weight_layers(model, paths[paths.index(self.split) + 1 :])
         if len(layers) < count:
             raise InputError(f"Cannot remove {count - 1} layers: {max(0, len(layers) - 1)} follow {self.split}.")
-        return layers[-count:]
+        return layers[-count]
+
+
+def weight_layers(model: nn.Module, paths: Sequence[str]) -> list[str]:
+    """Those of the modules at `paths` that are linear layers, convolutions or the like."""
+    return [
+        path
+        for path in paths
+        if not list((module := model.get_submodule(path)).children())
+        and any(weight.ndim > 1 for weight in module.parameters())
+    ]
 
 
 class _Tail(nn.Module):

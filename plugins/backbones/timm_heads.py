@@ -6,26 +6,37 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adakit import FeatureSpec
+from adakit import FeatureSpec, joint
+
+
+class FeatureNoise(nn.Module):
+    """Drowns the faint directions of a vector, by which a small source is learnt by heart and which do not transfer."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.training:
+            return features
+        spread = joint(features.detach()).std(0, correction=0).mean()
+        return features + (torch.rand_like(features) - 0.5) * (12**0.5 * spread)
 
 
 class Classifier(nn.Module):
-    def __init__(self, trunk: nn.Module, channels: int, classes: int, width: int) -> None:
+    def __init__(self, trunk: nn.Module, channels: int, classes: int, width: int, revision: int) -> None:
         super().__init__()
-        self.trunk = trunk
+        self.trunk, self.noise = trunk, FeatureNoise()
         self.neck = nn.Sequential(nn.Linear(channels, width), nn.BatchNorm1d(width), nn.ReLU())
-        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, classes))
+        hidden = [nn.Linear(width, width), nn.ReLU()] if revision == 1 else []
+        self.head = nn.Sequential(*hidden, nn.Linear(width, classes))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.neck(self.trunk(images)))
+        return self.head(self.neck(self.noise(self.trunk(images))))
 
 
 class Fusion(nn.Module):
     """Projects each of the trunk's outputs to one width, and sums them at the finest resolution."""
 
-    def __init__(self, levels: Sequence[FeatureSpec], width: int) -> None:
+    def __init__(self, levels: Sequence[FeatureSpec], width: int, normalised: bool) -> None:
         super().__init__()
-        self.levels = levels
+        self.levels, self.normalised, self.dropout = levels, normalised, nn.Dropout2d(0.2)
         self.projections = nn.ModuleList(
             nn.Sequential(nn.Conv2d(level.channels, width, 1, bias=False), nn.BatchNorm2d(width)) for level in levels
         )
@@ -33,19 +44,30 @@ class Fusion(nn.Module):
     def forward(self, outputs: Sequence[Tensor] | Tensor) -> Tensor:
         levels = [outputs] if isinstance(outputs, Tensor) else outputs
         maps = [
-            project(level.as_map(output))
+            project(self._prepared(level.as_map(output)))
             for project, level, output in zip(self.projections, self.levels, levels, strict=True)
         ]
         enlarged = (F.interpolate(each, maps[0].shape[-2:], mode="bilinear") for each in maps[1:])
         return torch.relu(sum(enlarged, maps[0]))
 
+    def _prepared(self, features: Tensor) -> Tensor:
+        if self.normalised:  # darkness changes the length of a location's features more than their direction
+            features = F.layer_norm(features.permute(0, 2, 3, 1), features.shape[1:2]).permute(0, 3, 1, 2)
+        return self.dropout(features)
+
 
 class Segmenter(nn.Module):
-    def __init__(self, trunk: nn.Module, levels: Sequence[FeatureSpec], classes: int, width: int) -> None:
+    """Each location of the finest level predicts `upscale` x `upscale` cells, so that thin things survive."""
+
+    def __init__(
+        self, trunk: nn.Module, levels: Sequence[FeatureSpec], classes: int, width: int, upscale: int, revision: int
+    ) -> None:
         super().__init__()
-        self.trunk = trunk
-        self.neck = Fusion(levels, width)
-        self.head = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, classes, 1))
+        self.trunk, self.neck = trunk, Fusion(levels, width, normalised=revision > 1)
+        last = nn.Conv2d(width, classes * upscale**2, 1)
+        for weights in last.parameters():  # a location's cells start alike
+            weights.data = weights.data[:: upscale**2].repeat_interleave(upscale**2, 0)
+        self.head = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), last, nn.PixelShuffle(upscale))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.neck(self.trunk(images)))

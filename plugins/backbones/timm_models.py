@@ -1,6 +1,5 @@
 """Any timm model as the trunk of a classifier or a segmenter."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from adakit import Backbone, BackboneRequest, FeatureSpec, InputError, Preproces
 from adakit_plugins.backbones.timm_heads import Classifier, Segmenter
 from adakit_plugins.backbones.timm_trunks import configuration, create_trunk, image_sizes
 
+_REVISION = 2
 _RECIPES = {
     "classification": Recipe(steps=800, batch_size=64),
     "segmentation": Recipe(steps=600, batch_size=8, lr=2e-3),
@@ -20,23 +20,25 @@ _RECIPES = {
 
 def build(request: BackboneRequest, width: PositiveInt = 256) -> Backbone:
     """`width` is that of a classifier's neck and head; a segmenter's are half as wide."""
+    revision = request.revision or _REVISION
     config = configuration(request.variant)
     size, trunk, output = _first_that_fits(request, config)
     levels = [FeatureSpec(tuple(each.shape[1:]), size) for each in ([output] if isinstance(output, Tensor) else output)]
     if request.task == "classification":
-        model: nn.Module = Classifier(trunk, levels[0].channels, request.classes, width)
+        model: nn.Module = Classifier(trunk, levels[0].channels, request.classes, width, revision)
     else:
-        model = Segmenter(trunk, levels, request.classes, (width + 1) // 2)
-    backbone = Backbone(
+        stride = size[0] / levels[0].as_map(output if isinstance(output, Tensor) else output[0]).shape[2]
+        upscale = 1 if revision == 1 else min(4, max(1, round(stride / 4)))
+        model = Segmenter(trunk, levels, request.classes, (width + 1) // 2, upscale, revision)
+    return Backbone(
         model.train(),
         Preprocessing(size, tuple(config.mean), tuple(config.std)),
-        splits=("neck",),
+        splits=("neck", "late_stage"),
         pretrained=("trunk",) if request.pretrained else (),
         recipe=_RECIPES[request.task],
         channels_last=True,
+        revision=revision,
     )
-    stages = [name for name in split_points(backbone) if name.startswith("stage")]
-    return dataclasses.replace(backbone, splits=("neck", *stages[-2:][:1]))
 
 
 def _first_that_fits(request: BackboneRequest, config: Any) -> tuple[tuple[int, int], nn.Module, Any]:
@@ -64,7 +66,8 @@ def split_points(backbone: Backbone) -> dict[str, str]:
     if len(stages) < 2:
         children = set(_children(backbone.model.get_submodule(inner[:-1]), inner))
         stages = [path for path in spatial if path in children]
-    return {f"stage{number}": path for number, path in enumerate(stages, 1)} | {"trunk": "trunk", "neck": "neck"}
+    named = {f"stage{number}": path for number, path in enumerate(stages, 1)}
+    return ({"late_stage": stages[-2:][0]} if stages else {}) | named | {"trunk": "trunk", "neck": "neck"}
 
 
 def _children(module: nn.Module, prefix: str) -> Iterator[str]:

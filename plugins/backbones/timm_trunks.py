@@ -47,7 +47,7 @@ def _fit(request: BackboneRequest, config: Any, multiple: int) -> tuple[int, int
 def create_trunk(request: BackboneRequest, img_size: tuple[int, int] | None) -> nn.Module:
     """Gives a vector for classification, and maps or tokens for segmentation. timm drops an `img_size` of None."""
     whole: dict[str, Any] = {"num_classes": 0, "img_size": img_size}
-    options = whole | (_unpooled(request.variant, whole) if request.task == "segmentation" else {})
+    options = whole | (_unpooled(request, whole) if request.task == "segmentation" else {})
     if request.weights:
         state = _checked_weights(request.variant, request.weights, whole)
         overlay = {"state_dict": state, "custom_load": False}
@@ -62,15 +62,16 @@ def create_trunk(request: BackboneRequest, img_size: tuple[int, int] | None) -> 
     return timm.create_model(request.variant, **options)
 
 
-def _unpooled(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The deepest three levels of a pyramid, the middle and last block of a flat model, or else the last output."""
+def _unpooled(request: BackboneRequest, options: dict[str, Any]) -> dict[str, Any]:
+    """The deepest three levels of a pyramid, three late blocks of a flat model, or else the last output."""
     try:
-        levels: Any = timm.create_model(name, features_only=True, **options).feature_info
+        levels: Any = timm.create_model(request.variant, features_only=True, **options).feature_info
     except (RuntimeError, AssertionError, TypeError, AttributeError):
         return {"global_pool": ""}
     reductions = [level["reduction"] for level in levels.info]
     last = len(reductions) - 1
-    chosen = [last // 2, last] if len(set(reductions)) == 1 else [i for i, by in enumerate(reductions) if by >= 8][-3:]
+    flat = [last // 2] if request.revision == 1 else [last // 2, last * 3 // 4]
+    chosen = flat if len(set(reductions)) == 1 else [i for i, by in enumerate(reductions) if by >= 8][-3:]
     return {"features_only": True, "out_indices": tuple(sorted({*chosen, last}))}
 
 

@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from pydantic import Field, PositiveFloat
-from torch import Tensor
+from torch import Tensor, nn
 
-from adakit import Extra, Judgement, Method, MethodContext, Step
+from adakit import Extra, FeatureSpec, Judgement, Method, MethodContext, Step
 
 _DEFAULT_BOUNDS = {"classification": 1.0, "segmentation": 0.1}
 
@@ -24,22 +24,29 @@ class Adversarial(Method):
         super().__init__()
         settings = context.settings
         self.loss = settings.create("loss", settings.loss)
-        self.discriminator = settings.create("discriminator", settings.disc, context.features)
+        features, self.discriminator = self.build_discriminator(context)
         for name in settings.extra:
-            self.discriminator = settings.create("extra", name, self.discriminator, context.features)
+            self.discriminator = settings.create("extra", name, self.discriminator, features)
         self.extras = [module for module in self.discriminator.modules() if isinstance(module, Extra)]
         self.weight = self.loss.weight if settings.lambda_ is None else settings.lambda_
         self.bound, self.ramp = bound or _DEFAULT_BOUNDS[context.task], ramp
 
+    def build_discriminator(self, context: MethodContext) -> tuple[FeatureSpec, nn.Module]:
+        return context.features, context.settings.create("discriminator", context.settings.disc, context.features)
+
     def forward(self, step: Step) -> dict[str, Tensor]:
-        judgement = self.judge(*self.judged(step), step.progress)
-        right = (judgement.source > 0).float().mean() + (judgement.target <= 0).float().mean()
+        for_discriminator, for_encoder = self.judgements(step)
+        right = (for_discriminator.source > 0).float().mean() + (for_discriminator.target <= 0).float().mean()
         step.record("discriminator_accuracy", 50 * right)
         weight = self.weight * (min(1.0, step.progress / self.ramp) if self.ramp else 1.0)
         return {
-            "discriminator": self.loss.discriminator(judgement),
-            "adversarial": step.encoder_only(weight * self.loss.encoder(judgement), self.bound),
+            "discriminator": self.loss.discriminator(for_discriminator),
+            "adversarial": step.encoder_only(weight * self.loss.encoder(for_encoder), self.bound),
         }
+
+    def judgements(self, step: Step) -> tuple[Judgement, Judgement]:
+        """For the discriminator's loss and for the encoder's."""
+        return (self.judge(*self.judged(step), step.progress),) * 2
 
     def judged(self, step: Step) -> tuple[Tensor, Tensor]:
         """What the discriminator sees of the source and of the target."""

@@ -1,10 +1,10 @@
 """The default method: train several from one warm-up, and let the validators choose.
 
-Each candidate is a tuple of methods. They assume different things of the target: that its classes are in the
-source's proportions (adversarial, entropy), that most occur (mcc), or nothing (min_entropy).
+Each candidate is a tuple of methods. They assume different things of the target: that its classes are in the source's
+proportions (adversarial, self_training), roughly even (entropy), mostly present (mcc), or nothing (min_entropy).
 """
 
 CANDIDATES = {
-    "classification": [("adversarial",), ("mcc",), ("entropy",), ("min_entropy",)],
-    "segmentation": [("adversarial",)],
+    "classification": [("adversarial",), ("mcc", "neighbourhood"), ("entropy",), ("min_entropy",), ("self_training",)],
+    "segmentation": [("adversarial",), ("self_training",)],
 }

@@ -1,10 +1,9 @@
 """Methods that sharpen the predictions on the target."""
 
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from adakit import Method, MethodContext, Step
+from adakit import Method, MethodContext, Step, joint
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -21,7 +20,7 @@ class MinimumClassConfusion(Method):
         self.weight, self.temperature = weight, temperature
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        logits = step.target_logits / self.temperature
+        logits = joint(step.target_logits) / self.temperature
         probabilities, trust = logits.softmax(1), 1 + entropy(logits.detach()).neg().exp()
         # Only the confusion matrix's diagonal and row sums are needed, and the trust's scale cancels.
         own_share = (trust @ probabilities.square()) / (trust @ probabilities).clamp_min(1e-12)
@@ -32,14 +31,18 @@ class Entropy(Method):
     """Entropy minimisation. With `diversity`, information maximisation: the batch should also use every class."""
 
     def __init__(
-        self, context: MethodContext, weight: NonNegativeFloat = 0.3, diversity: NonNegativeFloat = 1.0
+        self, context: MethodContext, weight: NonNegativeFloat | None = None, diversity: NonNegativeFloat | None = None
     ) -> None:
         super().__init__()
-        self.weight, self.diversity = weight, diversity
+        usual = (1.0, 1.0) if context.task == "classification" else (0.1, 0.0)  # pixels' classes are far from even
+        self.weight, self.diversity = (
+            usual[0] if weight is None else weight,
+            usual[1] if diversity is None else diversity,
+        )
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        logits = step.target_logits
-        spread = entropy(torch.logsumexp(logits.log_softmax(1), 0, keepdim=True))[0]
+        logits = step.target_logits.movedim(1, -1).flatten(0, -2)  # in segmentation each location is a row
+        spread = entropy(joint(logits.log_softmax(1).logsumexp(0, keepdim=True)).logsumexp(0, keepdim=True))[0]
         return {"entropy": self.weight * (entropy(logits).mean() - self.diversity * spread)}
 
 

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from adakit import Method, MethodContext, Step
+from adakit import Method, MethodContext, Step, joint
 
 
 class _Matching(Method):
@@ -15,7 +15,7 @@ class _Matching(Method):
         self.features, self.weight = context.features, weight
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        source, target = map(self.features.pooled, (step.source_features, step.target_features))
+        source, target = (joint(self.features.pooled(each)) for each in (step.source_features, step.target_features))
         return {self.name: self.weight * self.distance(source, target)}
 
     def distance(self, source: Tensor, target: Tensor) -> Tensor:

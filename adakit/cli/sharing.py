@@ -1,0 +1,23 @@
+"""The commands that make a file to pass on."""
+
+import click
+
+import adakit
+from adakit.cli.options import setting_options
+
+
+@click.command()
+@click.argument("run", type=click.Path())
+@click.option("--out", metavar="FILE.onnx", type=click.Path(), required=True, help="Or FILE.pt2, for torch.export.")
+@click.option("--overwrite", is_flag=True, help="Replace that file.")
+@setting_options("plugin")
+def export(run: str, out: str, overwrite: bool, plugin: tuple[str, ...]) -> None:
+    """Write a run's model as one file that runs without adakit."""
+    print(f"{adakit.export(run, out, overwrite=overwrite, plugin=plugin)} is written, and agrees with the live model.")
+
+
+@click.command()
+@click.argument("run", type=click.Path())
+def report(run: str) -> None:
+    """Write a run's report.html again."""
+    print(f"The report is {adakit.report(run)}")

@@ -1,0 +1,84 @@
+"""What went wrong in a run, in plain words and with the setting to change. No target label is used."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from adakit.training.evidence import Observation, classes_in_use
+
+_WINNING_ACCURACY, _COLLAPSED_SHARE, _LOST_CONFIDENCE, _MOVED_SHARE = 97.0, 0.5, 0.4, 0.4
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """The adapted candidate's logged steps, the target's probabilities, and what source only makes of the source."""
+
+    steps: Sequence[Mapping[str, Any]]
+    before: Tensor
+    after: Tensor
+    on_source: Observation | None
+
+
+def diagnose(symptoms: Symptoms) -> list[dict[str, str]]:
+    # Under too large a shift the predicted proportions mean nothing.
+    found = _discriminator(symptoms), _collapse(symptoms), _shift(symptoms) or _proportions(symptoms)
+    return [dict(zip(("name", "finding", "advice"), each, strict=True)) for each in found if each]
+
+
+def _discriminator(symptoms: Symptoms) -> tuple[str, str, str] | None:
+    last = symptoms.steps[len(symptoms.steps) * 4 // 5 :]
+    accuracies = [line["discriminator_accuracy"] for line in last if line.get("discriminator_accuracy") is not None]
+    if not accuracies or (accuracy := statistics.mean(accuracies)) < _WINNING_ACCURACY:
+        return None
+    return (
+        "The discriminator wins",
+        f"At the end it still told the domains apart {accuracy:.0f}% of the time, so the features are not aligned.",
+        "Raise --lambda and --set adversarial.bound, weaken it with --extra noise, or move --split later.",
+    )
+
+
+def _collapse(symptoms: Symptoms) -> tuple[str, str, str] | None:
+    before, after = classes_in_use(symptoms.before), classes_in_use(symptoms.after)
+    if after >= _COLLAPSED_SHARE * before:
+        return None
+    return (
+        "Predictions collapse",
+        f"In effect the adapted model uses {after:.1f} classes on the target, where source only uses {before:.1f}.",
+        "Lower --lambda or the method's weight, raise --warmup-steps, or choose --method entropy.",
+    )
+
+
+def _shift(symptoms: Symptoms) -> tuple[str, str, str] | None:
+    if symptoms.on_source is None:
+        return None
+    source, target = (float(each.amax(1).mean()) for each in (symptoms.on_source.probabilities, symptoms.before))
+    chance = 1 / symptoms.before.shape[1]
+    if target - chance >= _LOST_CONFIDENCE * (source - chance):
+        return None
+    return (
+        "The shift is too large",
+        f"Source only is {source:.0%} sure on the source and {target:.0%} on the target: adapting has little to go on.",
+        "Add conditions in between with --via, a few labels with --target-labelled, or a stronger --backbone.",
+    )
+
+
+def _proportions(symptoms: Symptoms) -> tuple[str, str, str] | None:
+    if symptoms.on_source is None:
+        return None
+    source, target = (
+        each.argmax(1).bincount(minlength=each.shape[1]) / len(each)
+        for each in (symptoms.on_source.probabilities, symptoms.before)
+    )
+    moved = float((source - target).abs().sum()) / 2
+    by_chance = float((source * (1 - source) / len(symptoms.before)).sqrt().sum()) / 2
+    if moved < max(_MOVED_SHARE, 2 * by_chance):
+        return None
+    return (
+        "Class proportions differ",
+        f"{moved:.0%} of the target would have to change class to match the source's proportions, as source only sees "
+        "them. Either the target has other proportions, or the shift makes some classes look like others.",
+        "If the proportions really differ, choose --method min_entropy, or lower --set adversarial.bound.",
+    )

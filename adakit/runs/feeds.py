@@ -1,0 +1,53 @@
+"""Which images each phase of a run trains on, and which are kept to judge it."""
+
+from dataclasses import dataclass
+
+from adakit.data.feeds import Blend, Feed, Subset
+from adakit.data.image_set import ImageSet
+from adakit.runs.data import RunData
+from adakit.runs.supply import Supply
+from adakit.training.schedule import Schedule
+
+# A tenth of the target must give the validators enough rows, else they see the images that train.
+_LEAST_TO_HOLD_OUT = {"classification": 4000, "segmentation": 200}
+_MOST_HELD_OUT = 2000
+
+
+@dataclass(frozen=True)
+class Feeds:
+    """`source` knows nothing of the target. `labelled`, which candidates train on, may have its style or its labels."""
+
+    source: Feed | None
+    labelled: Feed | None
+    via: list[Feed]
+    target: Feed
+    oracle: Feed | None
+    validation: tuple[ImageSet, Feed]
+    tests: dict[str, tuple[ImageSet, Feed]]
+
+
+def prepare_feeds(data: RunData, supply: Supply, schedule: Schedule) -> Feeds:
+    # The same whatever the method, so that runs that differ only in that share their views and baseline.
+    draws = 2 * schedule.steps * schedule.batch_size
+    source: Feed | None = None
+    labelled: Feed | None = None
+    tests: dict[str, tuple[ImageSet, Feed]] = {}
+    if data.source:
+        whole = supply.for_training(data.source, draws)
+        labelled = source = Subset(whole, data.training)
+        if supply.borrows_style:
+            labelled = Subset(supply.for_training(data.source, draws, style=data.target), data.training)
+        if data.held_out:
+            tests["source"] = data.source.subset(data.held_out), Subset(whole, data.held_out)
+    if data.target_labelled:
+        few, rows = supply.for_training(data.target_labelled, draws), supply.network.input_rows
+        labelled = Blend(labelled, few, rows) if labelled and rows else few
+    target, count = supply.for_training(data.target, draws), len(data.target)
+    validation = data.target, target
+    if count >= _LEAST_TO_HOLD_OUT[data.classes.task]:  # the order is by a hash of the pixels, so as good as random
+        held = range(min(_MOST_HELD_OUT, count // 10))
+        validation, target = (data.target.subset(held), Subset(target, held)), Subset(target, range(len(held), count))
+    via = [supply.for_training(images, draws) for images in data.via]
+    oracle = supply.for_training(data.oracle, draws) if data.oracle else None
+    tests |= {domain: (images, supply.for_scoring(images)) for domain, images in data.tests.items()}
+    return Feeds(source, labelled, via, target, oracle, validation, tests)

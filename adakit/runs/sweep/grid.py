@@ -1,0 +1,81 @@
+"""Reads a sweep file into its cells."""
+
+import dataclasses
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt
+
+from adakit.errors import InputError
+from adakit.registry import convert
+from adakit.runs.run import run_settings
+from adakit.settings import Settings, overridden, read_toml, typed, typed_from_file
+
+MOST_RUNS = 10_000
+Metric = Literal["accuracy", "miou", "pixel_accuracy", "mean_average_precision"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`labels` say what sets it apart from the others. It has one run for each seed."""
+
+    labels: dict[str, str]
+    runs: list[Settings]
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: list[Cell]
+    metric: Metric | None
+
+
+def folder_name(settings: Settings) -> str:
+    """By content, so that a grid can grow or be reordered and still find its finished runs."""
+    neutral = dataclasses.replace(settings, device="", devices=1, workers=None, checkpoint_seconds=0)
+    return f"{hashlib.sha256(repr(neutral.as_table()).encode()).hexdigest()[:10]}-seed{settings.seed}"
+
+
+def read_grid(file: Path, keywords: Mapping[str, Any]) -> Grid:
+    """Every cell is checked before any runs. Keywords override the file's settings, but not its cases and grid."""
+    given = typed(keywords, Path.cwd())
+    try:
+        table = read_toml(file)
+        listed = convert(table.pop("seeds", [table.get("seed", 0)]), list[NonNegativeInt], "seeds")
+        seeds = [given["seed"]] if "seed" in given else list(dict.fromkeys(listed))
+        metric = convert(table.pop("metric", None), Metric | None, "metric")
+        cases = convert(table.pop("cases", [{}]), list[dict[str, Any]], "cases")
+        axes = dict(_axes(convert(table.pop("grid", {}), dict[str, Any], "grid")))
+        if not 0 < (count := len(seeds) * len(cases) * math.prod(map(len, axes.values()))) <= MOST_RUNS:
+            raise InputError(f"It makes {count:,} runs; a sweep has 1 to {MOST_RUNS:,}.")
+        common, cells = overridden({"report": False} | typed_from_file(table, file), given), []
+        for (number, case), choice in itertools.product(enumerate(cases, 1), itertools.product(*axes.values())):
+            point = dict(zip(axes, choice, strict=True))
+            own = {key: value for key, value in case.items() if key != "name"}
+            options = {key: value for key, value in point.items() if "." in key}
+            chosen = {key: value for key, value in point.items() if "." not in key} | {"set": options}
+            values = overridden(overridden(common, typed_from_file(own, file)), typed_from_file(chosen, file))
+            labels = ({"case": case.get("name", number)} if case or len(cases) > 1 else {}) | point
+            runs = [run_settings(values | {"seed": seed}) for seed in seeds]
+            cells.append(Cell({key: _label(value) for key, value in labels.items()} or {"case": "1"}, runs))
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    return Grid(cells, metric)
+
+
+def _axes(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    for key, values in table.items():
+        if isinstance(values, Mapping):
+            yield from _axes(values, f"{prefix}{key}.")
+        elif not isinstance(values, list) or key in ("seed", "out"):
+            raise InputError(f"Bad grid entry {key!r}: give a list of values, and seeds as seeds = [0, 1] at the top.")
+        else:
+            yield f"{prefix}{key}".removeprefix("set."), values
+
+
+def _label(value: Any) -> str:
+    return "+".join(map(str, value)) or "none" if isinstance(value, list) else str(value)

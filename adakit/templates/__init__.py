@@ -1,0 +1,1 @@
+"""What `adakit new-plugin` starts from: one working component of each kind."""

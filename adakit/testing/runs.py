@@ -1,0 +1,83 @@
+"""Checks a plugin in tiny runs on the built-in scenes."""
+
+import signal
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from adakit.callbacks import Callback
+from adakit.registry import registry
+from adakit.runs.model import load
+from adakit.runs.run import resume, run
+from adakit.settings import TaskName
+
+BACKBONE, SIZE, SPLIT = "timm:test_resnet", (48, 64), "stage3"
+_STEPS = 5
+_KEYS = {"discriminator": "disc", "augmentation": "augment"}
+
+
+class ContractError(AssertionError):
+    pass
+
+
+@dataclass(frozen=True)
+class Subject:
+    kind: str
+    name: str
+    options: Mapping[str, Any]
+
+    @property
+    def traits(self) -> Mapping[str, Any]:
+        return registry().find(self.kind, self.name).traits
+
+    @property
+    def tasks(self) -> tuple[TaskName, ...]:
+        return tuple(self.traits.get("tasks", ("classification", "segmentation")))
+
+    def create(self, *arguments: Any) -> Any:
+        return registry().find(self.kind, self.name).bind(self.options)(*arguments)
+
+    def require(self, condition: object, advice: str) -> None:
+        if not condition:
+            raise ContractError(f"The {self.kind} {self.name!r} {advice}")
+
+
+class _Interrupt(Callback):
+    """In the middle of the first candidate."""
+
+    def on_step(self, phase: str, step: int, values: Mapping[str, float]) -> None:
+        if step == _STEPS - 3 and phase != "source_only":
+            signal.raise_signal(signal.SIGINT)
+
+
+def trains_and_resumes(subject: Subject) -> None:
+    scenes = {"source": "scenes:overcast:test", "target": "scenes:evening:test", "task": subject.tasks[0]}
+    network = {"backbone": subject.name} if subject.kind == "backbone" else {"backbone": BACKBONE, "split": SPLIT}
+    settings: dict[str, Any] = {
+        **scenes, **network, "pretrained": False, "image_size": "64x64" if subject.kind == "backbone" else SIZE,
+        "steps": _STEPS, "warmup_steps": 1, "batch_size": 4, "method": "adversarial", "disc": "mlp", "device": "cpu",
+        "validator": "source", "report": False, "set": subject.options,
+        _KEYS.get(subject.kind, subject.kind): subject.name,
+    }  # fmt: skip
+    with tempfile.TemporaryDirectory() as folder:
+        whole, stopped = Path(folder, "whole"), Path(folder, "stopped")
+        weights = _trained(run(**settings, out=whole))
+        try:
+            run(**settings, out=stopped, callbacks=[_Interrupt()])
+        except KeyboardInterrupt:
+            if not (stopped / "state" / "checkpoint.pt").exists():  # then it was the user who stopped it
+                raise
+        subject.require(
+            _trained(resume(stopped)) == weights,
+            "trains differently after a stop. Keep all state in parameters, buffers or get_extra_state, and draw from "
+            "the global random generators.",
+        )
+        subject.require(b"skipped" not in weights[0], "gave a loss or a gradient that is not finite. Work on logits.")
+        load(whole, "cpu")
+
+
+def _trained(results: Mapping[str, Any]) -> list[bytes]:
+    """The log tells of every candidate, where the model is only the delivered one."""
+    return [Path(results["run"], name).read_bytes() for name in ("metrics.jsonl", "model.safetensors")]
