@@ -1,60 +1,140 @@
-"""The accuracy table of docs/results.md. Each row starts with an empty cache, which its later seeds share.
+"""The accuracy tables of docs/results.md.
 
-Usage: python benchmarks/accuracy.py DATA --out FOLDER [ROW...]
+Usage: python benchmarks/accuracy.py DATA --out FOLDER [--seeds N] [ROW...]
+
+Finished runs in FOLDER are kept, so the script can be stopped and started again. All rows share FOLDER/cache, except
+that with --cold each row's first seed starts from an empty cache and is timed.
 """
 
 import argparse
 import json
+import shutil
 import statistics
+import tomllib
 from pathlib import Path
 
-from measure import measured
+import subsets
+from measure import measured, spread
 
 
-def pair(source: str, target: str) -> str:
-    return f"--source DATA/{source} --target DATA/{target} --target-test DATA/{target}"
+def pair(source: str, target: str, test: str | None = None) -> str:
+    return f"--source {source} --target {target} --target-test {test or target}"
 
 
-DIGITS, GARDENS = pair("digits/mnist.npz", "digits/usps.npz"), pair("gardens_point/day", "gardens_point/night")
-CAMVID = (
-    "--source DATA/camvid/day/train --source-test DATA/camvid/day/test --target DATA/camvid/dusk/train/images "
-    "--target-test DATA/camvid/dusk/test --classes DATA/camvid/classes.txt --free-space road"
+AMAZON, WEBCAM, DAY, NIGHT = (
+    f"DATA/{name}" for name in ("office31/amazon", "office31/webcam", "gardens_point/day", "gardens_point/night")
 )
+DIGITS, GARDENS = pair("DATA/digits/mnist.npz", "DATA/digits/usps.npz") + " --backbone lenet", pair(DAY, NIGHT)
+CAMVID = (
+    pair("DATA/camvid/day/train", "DATA/camvid/dusk/train/images", "DATA/camvid/dusk/test")
+    + " --source-test DATA/camvid/day/test --classes DATA/camvid/classes.txt --free-space road"
+)
+RESNET50, BOUND = "--backbone timm:resnet50.tv_in1k", "--oracle DATA/camvid/dusk/train"
 FCN = "--backbone fcn_vgg16 --loss confusion"
-ROWS = {
-    "scenes": f"{FCN} --disc patch",
-    "digits": f"{DIGITS} --backbone lenet --loss confusion --augment none",
-    "gardens-vgg": f"{GARDENS} --backbone timm:vgg16.tv_in1k --loss confusion --augment plain --image-size 96x128",
-    "camvid-global": f"{CAMVID} {FCN} --image-size 96x128 --disc global",
-    "camvid-patch": f"{CAMVID} {FCN} --image-size 96x128 --disc patch",
+PAIRS = {
+    "amazon-webcam": pair(AMAZON, WEBCAM),
+    "webcam-amazon": pair(WEBCAM, AMAZON),
+    "amazon-webcam-resnet50": f"{pair(AMAZON, WEBCAM)} {RESNET50}",
+    "webcam-amazon-resnet50": f"{pair(WEBCAM, AMAZON)} {RESNET50}",
     "gardens": GARDENS,
-    "amazon-webcam": pair("office31/amazon", "office31/webcam"),
-    "webcam-amazon": pair("office31/webcam", "office31/amazon"),
+    "digits": DIGITS,
     "camvid": CAMVID,
+    "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k",
+    "camvid-fcn": f"{CAMVID} {BOUND} --backbone fcn_vgg16 --image-size 96x128 --set fcn_vgg16.fc_width=512",
+}
+METHODS = "adversarial cdan mdd mmd coral adabn mcc entropy min_entropy neighbourhood self_training".split()
+FEW = {
+    labels: pair(DAY, NIGHT, "SUBSETS/night-rest.csv") + f" --target-labelled SUBSETS/night-{labels}.csv"
+    for labels in (1, 5)
+}
+ROWS = {
+    **PAIRS,
+    "ten-classes": pair(AMAZON, "SUBSETS/ten-classes.csv"),
+    "long-tail": pair(AMAZON, "SUBSETS/long-tail.csv"),
+    "same": pair(WEBCAM, WEBCAM),
+    "unrelated": f"--source {AMAZON} --target {NIGHT}",
+    "labels-0": pair(DAY, NIGHT, "SUBSETS/night-rest.csv"),
+    **{f"labels-{labels}": flags for labels, flags in FEW.items()},
+    **{f"gardens-{name}": f"{GARDENS} --method {name}" for name in METHODS},
+    **{f"amazon-webcam-{name}": f"{pair(AMAZON, WEBCAM)} --method {name}" for name in METHODS},
+    "paper-scenes": f"{FCN} --disc patch",
+    "paper-digits": f"{DIGITS} --loss confusion --augment none",
+    "paper-gardens-vgg": f"{GARDENS} --backbone timm:vgg16.tv_in1k --loss confusion --augment plain --image-size 96x128",
+    **{f"paper-camvid-{disc}": f"{CAMVID} {FCN} --image-size 96x128 --disc {disc}" for disc in ("global", "patch")},
 }
 
 
-def spread(values: list[float]) -> str:
-    return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
+def finished(folder: Path, flags: list[str], cache: Path, cold: bool = False) -> dict:
+    """The run's results, with its cost if it was timed."""
+    if not (folder / "results.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        empty = folder.with_name("cold-cache")
+        shutil.rmtree(empty, ignore_errors=True)
+        cost = measured("run", *flags, "--out", folder, cache=empty if cold else cache)
+        if cold:
+            (folder / "cost.txt").write_text(f"{cost.seconds:.0f} s, {cost.gigabytes:.1f} GB")
+            (cache / "features").mkdir(parents=True, exist_ok=True)
+            for file in empty.glob("features/*"):
+                file.replace(cache / "features" / file.name)
+    cost_file = folder / "cost.txt"
+    return json.loads((folder / "results.json").read_text()) | {
+        "cost": cost_file.read_text() if cost_file.exists() else "-"
+    }
+
+
+def plain_baseline(folder: Path, flags: list[str], cache: Path) -> dict:
+    """Source only with geometric augmentation alone. The warm-up takes all steps but one, so no method is trained."""
+    steps = tomllib.loads((folder / "config.toml").read_text())["steps"]
+    flags = [*flags, "--augment", "plain", "--method", "min_entropy", "--warmup-steps", str(steps - 1)]
+    return finished(folder.with_name(f"{folder.name}-plain"), flags, cache)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
+    parser.add_argument("data", type=Path)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--plain-seeds", type=int, default=3, help="for plain source only")
+    parser.add_argument("--cold", action="store_true")
     arguments = parser.parse_intermixed_args()
+    cache, places = arguments.out / "cache", {"DATA": arguments.data, "SUBSETS": arguments.out / "subsets"}
+    subsets.write(arguments.data, places["SUBSETS"])
+    print(
+        "| row | plain source only | source only | adapted | delivered | best candidate | upper bound | picks | cost |"
+    )
     for row in arguments.rows:
-        flags, folder = [flag.replace("DATA", arguments.data) for flag in ROWS[row].split()], arguments.out / row
-        seeds = range(arguments.seeds)
-        costs = [measured("run", *flags, "--seed", n, "--out", folder / f"{n}", cache=folder / "cache") for n in seeds]
-        runs = [json.loads((folder / f"{n}" / "results.json").read_text()) for n in seeds]
-        scores = [spread([run[name]["target"] for run in runs]) for name in ("source_only", "adapted", "delivered")]
+        flags = [
+            str(places[top] / rest) if top in places else flag
+            for flag in ROWS[row].split()
+            for top, _, rest in [flag.partition("/")]
+        ]
+        runs, plain = [], []
+        for seed in range(arguments.seeds):
+            folder, own, timed = (
+                arguments.out / row / str(seed),
+                [*flags, "--seed", str(seed)],
+                arguments.cold and not seed,
+            )
+            runs.append(finished(folder, own if timed else [*own, "--no-report"], cache, timed))
+            if row in PAIRS and seed < arguments.plain_seeds:
+                plain.append(plain_baseline(folder, [*own, "--no-report"], cache))
+        domain = "source" if row == "unrelated" else "target"
+        columns = [
+            [run["source_only"][domain] for run in plain],
+            *([run[name][domain] for run in runs] for name in ("source_only", "adapted", "delivered")),
+            [max(each[domain] for each in run["candidates"].values()) for run in runs],
+            [run["oracle"][domain] for run in runs if run["oracle"]],
+        ]
         picks = ", ".join(run["delivered"]["candidate"] for run in runs)
-        times = ", ".join(f"{cost.seconds:.0f}" for cost in costs)
-        memory = max(cost.gigabytes for cost in costs)
-        print(f"| {row} | {' | '.join(scores)} | {picks} | {times} s | {memory:.1f} GB |", flush=True)
+        print(f"| {row} | {' | '.join(map(spread, columns))} | {picks} | {runs[0]['cost']} |", flush=True)
+        if "camvid" in row:
+            roads = [run["details"][run["delivered"]["candidate"]]["target"]["per_class_iou"]["road"] for run in runs]
+            print(f"| {row}, road | | | | {spread(roads)} |")
+        worst = min(run["delivered"][domain] - run["source_only"][domain] for run in runs)
+        print(
+            f"  (against source only: {worst:+.1f} at worst; {statistics.mean(columns[4]) - statistics.mean(columns[3]):.1f} below the best)"
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs the command line as a user would, and measures it."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -22,3 +23,9 @@ def measured(*arguments: object, cache: object) -> Cost:
     if status:
         raise SystemExit(f"Failed: adakit {' '.join(map(str, arguments))}")
     return Cost(time.monotonic() - began, usage.ru_maxrss * 1024 / 1e9)
+
+
+def spread(values: list[float]) -> str:
+    if not values:
+        return "-"
+    return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")

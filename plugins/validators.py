@@ -89,7 +89,12 @@ def information(evidence: Evidence) -> float:
     return 100 * float(gained) / math.log(chances.shape[1])
 
 
-def consistency(evidence: Evidence) -> float:
-    """Cohen's kappa between the classes before and after augmentation, so that one class for everything earns none."""
+def consistency(evidence: Evidence, always: bool = False) -> float:
+    """Cohen's kappa between the classes before and after augmentation, so that one class for everything earns none.
+
+    It offsets a `reference` that favours source only. With a frozen one it would only cost time, unless `always`.
+    """
+    if evidence.frozen_reference and not always:
+        return 0.0
     before, after = evidence.under_augmentation()
     return 100 * float(metrics.cohen_kappa_score(before, after)) if len(before.unique()) > 1 else 0.0

@@ -83,7 +83,7 @@ def weights(results):
 
 def logged(results, phase):
     lines = map(json.loads, Path(results["run"], "metrics.jsonl").read_text().splitlines())
-    return [line for line in lines if line["phase"] == phase]
+    return [line for line in lines if line.pop("phase") == phase]
 
 
 class At(Callback):

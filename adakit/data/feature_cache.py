@@ -87,7 +87,7 @@ class CachedFeed(Feed):
         for view in range(math.ceil(self.records / len(self))):
             count = min(len(self), self.records - view * len(self))
             key = repr((self.trunk_key, content, self.record, view, count, view and self.augmentation_key))
-            path = cache_folder("features") / hashlib.sha256(key.encode()).hexdigest()
+            path = cache_folder("features") / ranks.gathered(hashlib.sha256(key.encode()).hexdigest())[0]
             size = count * self.record.itemsize
             missing = not path.exists() or path.stat().st_size != size
             if any(ranks.gathered(missing)):
@@ -104,8 +104,9 @@ class CachedFeed(Feed):
 
     def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]:
         buffer = np.empty((len(indices), self.record.itemsize), np.uint8)
-        for row, index, draw in zip(buffer, indices, torch.rand(len(indices)).tolist(), strict=True):
-            view = self.views[int(draw * math.ceil((self.records - index) / len(self))) if augmented else 0]
+        draws = torch.rand(len(indices)).tolist() if augmented and len(self.views) > 1 else [0] * len(indices)
+        for row, index, draw in zip(buffer, indices, draws, strict=True):
+            view = self.views[int(draw * math.ceil((self.records - index) / len(self)))]
             view.seek(index * self.record.itemsize)
             view.readinto(row)  # type: ignore[attr-defined]
         records, backbone, images = buffer.view(self.record)[:, 0], self.feed.backbone, self.feed.images

@@ -72,7 +72,7 @@ class Judge:
         own, baseline = (self.scores[each].get("source", {}).get(self.metric) for each in (name, SOURCE_ONLY))
         evidence = Evidence(
             seen.probabilities, self.predictions[SOURCE_ONLY], seen.features, self.reference, *self.source_reference,
-            own, baseline, self.augmented.classes,
+            own, baseline, self.augmented.classes, self.network.starts_from_vectors,
         )  # fmt: skip
         return {each: float(self.settings.create("validator", each, evidence)) for each in self.settings.validator}
 

@@ -63,8 +63,8 @@ def _workers(work: Callable[..., Any], settings: Settings, meeting: Path) -> Ite
     (meeting / "work").write_bytes(pickle.dumps((work, settings)))
     workers = [
         subprocess.Popen(
-            [sys.executable, "-m", __name__, meeting],
-            env=os.environ | {"LOCAL_RANK": str(rank)},
+            [sys.executable, "-P", "-m", __name__, meeting],
+            env=os.environ | {"LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C is for the first process, which saves and then ends the others
         )
         for rank in range(1, settings.devices)

@@ -15,7 +15,7 @@ from adakit.tasks import upsampled
 from adakit.training.network import Network
 
 _MOST_ROWS, _MOST_SEGMENTED_IMAGES = 4000, 200
-_AUGMENTED_IMAGES, _AUGMENTED_SEGMENTED_IMAGES = 200, 16
+_AUGMENTED_IMAGES, _AUGMENTED_SEGMENTED_IMAGES = 500, 16
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Evidence:
     `reference` places the rows in a feature space that no candidate has shaped, and `features` in the candidate's own.
     `source_reference` places rows of the source there too, and `source_labels` are their classes, or -1.
     `baseline` is source only's `probabilities`. Source scores are in percent, and None without images to score.
-    `under_augmentation()` gives the classes of some rows, and of the same rows after augmentation.
+    `under_augmentation()` gives the classes of some rows, and of the same rows after augmentation. `frozen_reference`
+    says that `reference` comes from a frozen trunk, and not from the warm-up, which source only is closest to.
     """
 
     probabilities: Tensor
@@ -37,6 +38,7 @@ class Evidence:
     source_score: float | None
     baseline_source_score: float | None
     under_augmentation: Callable[[], tuple[Tensor, Tensor]]
+    frozen_reference: bool = False
 
 
 class Observation(NamedTuple):
@@ -61,7 +63,7 @@ def observe(network: Network, feed: Feed, images: int | None = None) -> Observat
         encoded = network.encoder(inputs)
         chances, features = network.head(encoded).softmax(1).cpu(), network.features.as_map(main_tensor(encoded)).cpu()
         # A vector from a frozen trunk knows nothing of the source, which makes it the fairer witness.
-        frozen = main_tensor(inputs) if network.freeze and main_tensor(inputs).ndim == 2 else None
+        frozen = main_tensor(inputs) if network.starts_from_vectors else None
         if dense:
             grid = features.shape[-2:]
             maps = [upsampled(chances, grid), features]

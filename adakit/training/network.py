@@ -36,6 +36,7 @@ class Network:
             self.output_shape = self.head(features[0]).shape[1:]
         if len(main_tensor(features[0])) != 2:
             raise UnsuitableFeatures(f"The features at {split} are not one row an image. Choose another --split.")
+        self.starts_from_vectors = bool(freeze) and main_tensor(inputs[0]).ndim == 2
         self.carries_skips = not isinstance(features[0], Tensor)
         self.input_rows, self.feature_rows = Rows.probe(*inputs), Rows.probe(*features)
         height, width = example.shape[-2:]

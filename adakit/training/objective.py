@@ -35,8 +35,8 @@ class Objective:
         self.methods = nn.ModuleList(methods).train()
         self.losses: nn.Module = _Losses(network, task, self.methods)
         self.device = network.example.device
-        if ranks.world() > 1:  # buffers stay equal without a broadcast, since BatchNorm sees the joint batch
-            self.losses = DistributedDataParallel(self.losses, broadcast_buffers=False, find_unused_parameters=True)
+        if ranks.world() > 1:
+            self.losses = DistributedDataParallel(self.losses, find_unused_parameters=True)
 
     def backward(self, step: Step, parts: int, last: bool) -> dict[str, Tensor]:
         """Adds the gradient of one of a batch's `parts`, and returns its losses."""

@@ -38,6 +38,6 @@ def build(request: BackboneRequest) -> Backbone:
         Preprocessing(size, mean=(0.5,) * 3, std=(0.5,) * 3),
         splits=("fc1",),
         pretrained=("conv1", "conv2", "fc1") if request.weights else (),
-        recipe=Recipe(steps=1100, batch_size=64),
+        recipe=Recipe(steps=1100, batch_size=64, lr=3e-3),
         channels_last=True,
     )
