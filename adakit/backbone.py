@@ -1,6 +1,7 @@
 """What a backbone plugin is asked for, and what it returns."""
 
 import functools
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -126,7 +127,11 @@ def split_points(name: str, backbone: Backbone) -> dict[str, str]:
     providers: dict[str, str] = {}
     for plugin in registry().of_kind("split_points"):
         if plugin.name in (name, name.partition(":")[0]):
-            found = plugin.load()
+            try:
+                found = plugin.load()
+            except InputError as error:  # one broken plugin must not stop the others
+                logging.getLogger("adakit").warning("%s", error)
+                continue
             for point, path in (found(backbone) if callable(found) else found).items():
                 if point in points:
                     raise InputError(

@@ -58,7 +58,8 @@ def adakit_extras(register: Register) -> None:
 def adakit_methods(register: Register) -> None:
     """Subclasses of `Method`, built as `(context: MethodContext)`.
 
-    Traits: `tasks`; `candidates=True` if the target instead maps each task to the tuples of methods to choose among.
+    Traits: `tasks`; `source_free=True` if it needs no source data; `candidates=True` if the target instead maps each
+    task to the tuples of methods to choose among.
     """
 
 
@@ -76,6 +77,8 @@ def adakit_augmentations(register: Register) -> None:
 
     Images are floats from 0 to 1, N x 3 x H x W. Masks are N x H x W class indices with -1 for ignored pixels,
     or None. Draw from torch's global generator, which adakit seeds.
+
+    Trait: `uses_target=True` to get target images as a third argument, with the source batches of candidates.
     """
 
 

@@ -1,13 +1,11 @@
 """Finds plugins through the `adakit` entry point, built-ins like anyone's."""
 
-import contextlib
 import functools
 import importlib.util
 import inspect
 import pkgutil
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +14,7 @@ from typing import Any
 import pluggy
 
 from adakit import hookspecs
-from adakit.errors import InputError, RunError, unknown
+from adakit.errors import InputError, unknown
 
 NOTEBOOK = "adakit.register"
 HOOKS = {
@@ -170,27 +168,3 @@ def register(kind: str, name: str, target: Any, summary: str = "", **traits: Any
     plugins, identity = registry().plugins, (kind, name, NOTEBOOK)
     plugins[:] = [each for each in plugins if (each.kind, each.name, each.provider) != identity]
     plugins.append(Plugin(kind, name, target, summary, NOTEBOOK, traits))
-
-
-@contextlib.contextmanager
-def blaming_plugins() -> Iterator[None]:
-    """Names the third-party plugin, and its provider, in whose code an unexpected error arose."""
-    try:
-        yield
-    except (InputError, RunError):
-        raise
-    except Exception as error:
-        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-            suspects = [
-                p
-                for p in registry().plugins
-                if p.provider != "adakit" and p.module == frame.f_globals.get("__name__", "")
-            ]
-            if suspects:
-                running = type(frame.f_locals.get("self")), frame.f_globals.get(frame.f_code.co_name)
-                plugin = next((each for each in suspects if each.load() in running), suspects[0])
-                raise RunError(
-                    f"The {plugin.kind} {plugin.name!r} from {plugin.provider} failed at {frame.f_code.co_filename}, "
-                    f"line {line}: {type(error).__name__}: {error}"
-                ) from error
-        raise

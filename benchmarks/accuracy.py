@@ -39,10 +39,9 @@ PAIRS = {
     "gardens": GARDENS,
     "digits": DIGITS,
     "camvid": CAMVID,
-    "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k",
+    "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k --image-size 192x256",
     "camvid-fcn": f"{CAMVID} {BOUND} --backbone fcn_vgg16 --image-size 96x128 --set fcn_vgg16.fc_width=512",
 }
-METHODS = "adversarial cdan mdd mmd coral adabn mcc entropy min_entropy neighbourhood self_training".split()
 FEW = {
     labels: pair(DAY, NIGHT, "SUBSETS/night-rest.csv") + f" --target-labelled SUBSETS/night-{labels}.csv"
     for labels in (1, 5)
@@ -55,8 +54,6 @@ ROWS = {
     "unrelated": f"--source {AMAZON} --target {NIGHT}",
     "labels-0": pair(DAY, NIGHT, "SUBSETS/night-rest.csv"),
     **{f"labels-{labels}": flags for labels, flags in FEW.items()},
-    **{f"gardens-{name}": f"{GARDENS} --method {name}" for name in METHODS},
-    **{f"amazon-webcam-{name}": f"{pair(AMAZON, WEBCAM)} --method {name}" for name in METHODS},
     "paper-scenes": f"{FCN} --disc patch",
     "paper-digits": f"{DIGITS} --loss confusion --augment none",
     "paper-gardens-vgg": f"{GARDENS} --backbone timm:vgg16.tv_in1k --loss confusion --augment plain --image-size 96x128",
@@ -100,9 +97,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     cache, places = arguments.out / "cache", {"DATA": arguments.data, "SUBSETS": arguments.out / "subsets"}
     subsets.write(arguments.data, places["SUBSETS"])
-    print(
-        "| row | plain source only | source only | adapted | delivered | best candidate | upper bound | picks | cost |"
-    )
+    print("| row | plain source only | source only | adapted | delivered | best | bound | picks | cost |")
     for row in arguments.rows:
         flags = [
             str(places[top] / rest) if top in places else flag
@@ -132,9 +127,8 @@ def main() -> None:
             roads = [run["details"][run["delivered"]["candidate"]]["target"]["per_class_iou"]["road"] for run in runs]
             print(f"| {row}, road | | | | {spread(roads)} |")
         worst = min(run["delivered"][domain] - run["source_only"][domain] for run in runs)
-        print(
-            f"  (against source only: {worst:+.1f} at worst; {statistics.mean(columns[4]) - statistics.mean(columns[3]):.1f} below the best)"
-        )
+        regret = statistics.mean(columns[4]) - statistics.mean(columns[3])
+        print(f"  (against source only: {worst:+.1f} at worst; {regret:.1f} below the best)", flush=True)
 
 
 if __name__ == "__main__":

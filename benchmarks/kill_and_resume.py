@@ -14,7 +14,7 @@ from measure import ADAKIT
 KILLS = 20
 RUN = (
     "run --backbone timm:test_resnet --no-pretrained --image-size 32x32 --extra spectral_norm --extra noise "
-    "--steps 100 --batch-size 8 --checkpoint-seconds 0.05"
+    "--method adversarial --no-report --steps 100 --batch-size 8 --checkpoint-seconds 0.05"
 ).split()
 
 

@@ -30,7 +30,9 @@ def main() -> None:
             write_images(root, count)
             flags = ["--source", root / "source", "--target", root / "target", "--backbone", "lenet", "--steps", 10]
             for state in ("cold", "warm"):
-                cost = measured("run", *flags, "--loss", "confusion", "--out", root / state, cache=root / "cache")
+                cost = measured(
+                    "run", *flags, "--loss", "confusion", "--no-report", "--out", root / state, cache=root / "cache"
+                )
                 costs[count, state] = cost
                 print(f"{count:7,} images, {state}: {cost.seconds:5.1f} s, {cost.gigabytes:.2f} GB", flush=True)
     for state in ("cold", "warm"):

@@ -13,15 +13,17 @@ import torch
 from adakit import InputError
 from adakit.backbone import build_backbone, split_points
 from adakit.callbacks import Callback
+from adakit.data.feeds import Feed
 from adakit.runs.setup import build_methods
 from adakit.settings import TaskName, load_settings
 from adakit.tasks import Task
 from adakit.training.cuts import CutPoints
-from adakit.training.loop import Phase, Schedule, Trainer
+from adakit.training.loop import Trainer
 from adakit.training.network import Network
+from adakit.training.schedule import Phase, Schedule
 
 
-class Noise:
+class Noise(Feed):
     def __init__(self, network: Network, task: TaskName) -> None:
         self.network, self.label_shape = network, (2, 8, 8) if task == "segmentation" else (2,)
 
@@ -69,11 +71,13 @@ def split_and_train(model: str, task: TaskName = "classification") -> str:
     feed, schedule = Noise(network, task), Schedule(2, 0, 2, lr=1e-4, clip=5, batchnorm="keep", seed=0)
     for disc in ("global", "patch"):
         methods = build_methods(load_settings(disc=disc, set=["adversarial.ramp=0"]), ["adversarial"], task, network)
-        trainer = Trainer(network, Task(task), schedule, Phase("adapted", range(2), feed, feed, methods))
-        before = {part: [weight.sum().item() for weight in own] for part, own in trainer.parts.items()}
+        trainer = Trainer(network, Task(task), schedule, Phase("adapted", range(2), feed, [feed], methods))
+        before = {part: [weight.sum().item() for weight in own] for part, own in trainer.updater.parts.items()}
         trainer.run(Callback())
         for part in ("encoder", "head", "method"):
-            assert before[part] != [weight.sum().item() for weight in trainer.parts[part]], f"the {part} did not train"
+            assert before[part] != [weight.sum().item() for weight in trainer.updater.parts[part]], (
+                f"the {part} did not train"
+            )
     return f"frozen {freeze}, split {points.path(split)}, {network.features.layout} {network.features.shape}"
 
 

@@ -119,3 +119,10 @@ def test_the_shell_completes_the_names_of_plugins():
     assert [each.value for each in ShellComplete(main, {}, "adakit", "").get_completions(["run", "--disc"], "pa")] == [
         "patch"
     ]
+
+
+def test_a_broken_reader_or_split_point_is_named_and_stops_no_run(plugins, train, caplog):
+    adakit.register("dataset", "faulty", lambda request: 1 / 0)
+    adakit.register("split_points", "lenet", "nowhere:POINTS")
+    assert train()["delivered"]["source"] is not None
+    assert "'faulty' from adakit.register failed" in caplog.text and "nowhere" in caplog.text

@@ -148,3 +148,21 @@ def test_an_absurd_learning_rate_delivers_no_model(train, tmp_path, lr):
     with pytest.raises(adakit.RunError, match="diverged"):
         train(lr=lr, steps=QUICK["steps"], out=tmp_path / "run")
     assert not (tmp_path / "run" / "model.safetensors").exists()
+
+
+def test_a_candidate_whose_layers_have_changed_starts_again(train, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(set="global.layers=0", out=tmp_path / "run", callbacks=[At("adversarial", 3, ctrl_c)])
+    config = tmp_path / "run" / "config.toml"
+    config.write_text(config.read_text().replace('"global.layers" = "0"', ""))  # as if the default had changed
+    resumed, whole = adakit.resume(tmp_path / "run"), train()
+    assert weights(resumed) == weights(whole) and log_of(resumed) == log_of(whole)
+
+
+def test_a_stopped_run_keeps_its_backbones_revision(train, tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
+        earlier.setattr("adakit_plugins.backbones.timm_models._REVISION", 1)
+        train(**STATEFUL, out=tmp_path / "run", callbacks=[At("adversarial", 4, ctrl_c)])
+    config = tmp_path / "run" / "config.toml"
+    config.write_text(config.read_text().replace("backbone = 1\n", ""))  # the first release wrote none
+    assert len(adakit.load(adakit.resume(tmp_path / "run")["run"]).network.head) == 3

@@ -6,9 +6,9 @@ import pytest
 from samples import QUICK, QUICK_FLAGS, At, ctrl_c, logged, weights
 
 import adakit
+from adakit.runs.sweep.grid import read_grid
 
 GRID = 'seeds = [0, 1]\n[grid]\nloss = ["confusion", "minimax"]\nadversarial.bound = [0.1, inf]\n'
-PAPER = sorted((Path(__file__).parents[1] / "examples" / "paper").glob("*.toml"))
 
 
 class Trained(adakit.Callback):
@@ -96,3 +96,8 @@ def test_a_bad_file_is_refused_before_anything_runs(sweep, tmp_path, text, words
 def test_a_folder_of_other_files_is_not_used(sweep, tmp_path):
     with pytest.raises(adakit.InputError, match="not an empty folder"):
         sweep(GRID, out=".")
+
+
+def test_the_shipped_sweep_files_are_valid():
+    for name, cells in (("examples/sweeps/loss_and_weight.toml", 6), ("benchmarks/methods.toml", 11)):
+        assert len(read_grid(Path(__file__).parents[1] / name, {}).cells) == cells

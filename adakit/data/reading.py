@@ -42,6 +42,11 @@ def read_dataset(request: DataRequest, options: Mapping[str, Any]) -> Dataset:
             dataset = read(request)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or request.location}: {error.strerror or error}.") from error
+        except Exception as error:
+            if isinstance(error, InputError) or reader.provider == "adakit":
+                raise
+            log.warning("The reader %r from %s failed on %s: %r", reader.name, reader.provider, request.location, error)
+            continue
         if dataset is not None and (dataset.samples or dataset.problems):
             return dataset
     raise InputError(f"{request.location} holds no images in a layout that adakit reads.")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from adakit.backbone import Recipe, mark_pretrained
+from adakit.blame import blaming_plugins
 from adakit.callbacks import Callback, Callbacks
 from adakit.data.classes import IGNORED
 from adakit.data.feeds import Feed
@@ -16,7 +17,6 @@ from adakit.devices import choose_device, explaining_memory, fast_kernels
 from adakit.errors import InputError
 from adakit.features import Features, main_tensor
 from adakit.randomness import private_generators
-from adakit.registry import blaming_plugins
 from adakit.runs.candidates import candidates
 from adakit.runs.scoring import require_finite
 from adakit.runs.setup import build_methods, schedule_of, speed_up, with_schedule

@@ -1,6 +1,7 @@
 """Runs the phases of training so that they survive being stopped at any moment."""
 
 import contextlib
+import logging
 import signal
 import threading
 import time
@@ -16,6 +17,7 @@ from adakit.training.loop import Trainer
 from adakit.training.network import Network
 from adakit.training.watch import Diverged
 
+log = logging.getLogger("adakit")
 _CHECKPOINT = "checkpoint"
 
 
@@ -60,16 +62,24 @@ class Checkpoints:
             self.metrics.pending.append(state["metrics"])
             self._save(name, {"network": state["network"]})
             return
-        self._train(start())
+        self._train(self._resumed(name, start))
         if self.shared:
             lines = self.folder.metrics.read_bytes()[first_line:].decode()
             self.shared.put(name, {"network": self.network.trained_state(), "metrics": lines})
 
+    def _resumed(self, name: str, start: Callable[[], Trainer]) -> Trainer:
+        trainer, first_line = start(), self.metrics_length
+        if state := self._load(_CHECKPOINT, name):
+            try:
+                trainer.load_state_dict(state)
+            except (RuntimeError, ValueError):
+                log.warning("The method's layers have changed since the run stopped, so %s starts again.", name)
+                self.metrics_length = first_line
+                return start()
+        return trainer
+
     def _train(self, trainer: Trainer) -> None:
         phase = trainer.phase
-        if state := self._load(_CHECKPOINT, phase.name):
-            trainer.load_state_dict(state)
-        del state
         if self.writes:
             self.metrics.rewind(self.metrics_length)
         self.saved_at = time.monotonic()

@@ -73,7 +73,8 @@ def _proportions(symptoms: Symptoms) -> tuple[str, str, str] | None:
         for each in (symptoms.on_source.probabilities, symptoms.before)
     )
     moved = float((source - target).abs().sum()) / 2
-    by_chance = float((source * (1 - source) / len(symptoms.before)).sqrt().sum()) / 2
+    rows = min(len(symptoms.before), len(symptoms.on_source.probabilities))
+    by_chance = float((source * (1 - source) / rows).sqrt().sum()) / 2
     if moved < max(_MOVED_SHARE, 2 * by_chance):
         return None
     return (

@@ -12,6 +12,7 @@ from adakit import ranks
 from adakit.callbacks import Callback, Callbacks
 from adakit.data.feeds import Feed
 from adakit.devices import choose_device
+from adakit.errors import InputError
 from adakit.runs.candidates import SOURCE_ONLY, candidates
 from adakit.runs.checkpoints import Checkpoints, stage_name
 from adakit.runs.data import read_run_data
@@ -52,6 +53,8 @@ class Job:
         settings = dataclasses.replace(settings, task=self.task.name)
         self.settings = with_schedule(settings, self.backbone.recipe, len(data.training))
         self.schedule = schedule_of(self.settings)
+        if data.source and data.target_labelled and self.network.input_rows is None:
+            raise InputError("--target-labelled needs batches that can be joined: choose another --freeze.")
         speed_up(self.network, self.settings, len(self.candidates))
         self.supply = Supply(self.settings, self.backbone, self.network, self.callback)
         self.inputs = data.fingerprints() | {"frozen trunk": self.supply.weights_key}
@@ -124,13 +127,16 @@ class Job:
         facts |= {"continues": self.settings.from_, "stages": judge.stages()}
         results = summarise(self.task, judge.scores, judge.validation, **facts)
         results["diagnoses"] = judge.diagnoses(results["adapted"]["candidate"], folder.read_metrics())
-        if self.settings.report:
-            from adakit.runs.report import exhibits, page
-
-            exhibits.save(folder, judge, results["adapted"]["candidate"], restore)
-            page.write_report(folder, results)
         restore(results["delivered"]["candidate"])
         save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes))
+        if self.settings.report:
+            from adakit.runs.report import exhibits, page  # matplotlib is slow to import
+
+            try:
+                exhibits.save(folder, judge, results["adapted"]["candidate"], restore)
+                page.write_report(folder, results)
+            except Exception as error:  # a picture must not cost the model
+                log.warning("The report could not be made: %r", error)
         results["seconds"] = round(self.checkpoints.seconds, 1)
         write_versioned(folder.results, results)
         return results

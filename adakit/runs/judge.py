@@ -20,6 +20,8 @@ from adakit.settings import Settings
 from adakit.tasks import Scorer, Task
 from adakit.training.evidence import AugmentedSample, Evidence, Observation, observe
 
+_DIAGNOSED_IMAGES = {"classification": 1000, "segmentation": 40}
+
 
 class Judge:
     """Made just after the warm-up, whose features are the reference for every candidate."""
@@ -68,7 +70,7 @@ class Judge:
         require_finite(seen.probabilities)
         self.predictions[name] = seen.probabilities
         if name == SOURCE_ONLY and self.feeds.source:
-            self.on_source = observe(self.network, self.feeds.source)
+            self.on_source = observe(self.network, self.feeds.source, _DIAGNOSED_IMAGES[self.data.classes.task])
         own, baseline = (self.scores[each].get("source", {}).get(self.metric) for each in (name, SOURCE_ONLY))
         evidence = Evidence(
             seen.probabilities, self.predictions[SOURCE_ONLY], seen.features, self.reference, *self.source_reference,

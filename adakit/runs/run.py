@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from adakit import ranks
+from adakit.blame import blaming_plugins
 from adakit.callbacks import Callback
 from adakit.devices import explaining_memory, fast_kernels
 from adakit.errors import InputError
 from adakit.randomness import private_generators
-from adakit.registry import blaming_plugins, registry
+from adakit.registry import registry
 from adakit.runs.folder import RunFolder, read_versioned
 from adakit.runs.job import Job
 from adakit.runs.origin import Origin
