@@ -30,7 +30,7 @@ CAMVID = (
     + " --source-test DATA/camvid/day/test --classes DATA/camvid/classes.txt --free-space road"
 )
 RESNET50, BOUND = "--backbone timm:resnet50.tv_in1k", "--oracle DATA/camvid/dusk/train"
-FCN = "--backbone fcn_vgg16 --loss confusion"
+SLIM_FCN = "--backbone fcn_vgg16 --set fcn_vgg16.fc_width=512"
 PAIRS = {
     "amazon-webcam": pair(AMAZON, WEBCAM),
     "webcam-amazon": pair(WEBCAM, AMAZON),
@@ -39,8 +39,8 @@ PAIRS = {
     "gardens": GARDENS,
     "digits": DIGITS,
     "camvid": CAMVID,
-    "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k --image-size 192x256",
-    "camvid-fcn": f"{CAMVID} {BOUND} --backbone fcn_vgg16 --image-size 96x128 --set fcn_vgg16.fc_width=512",
+    "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k --image-size 192x256 --steps 200",
+    "camvid-fcn": f"{CAMVID} {BOUND} {SLIM_FCN} --image-size 96x128 --steps 100",
 }
 FEW = {
     labels: pair(DAY, NIGHT, "SUBSETS/night-rest.csv") + f" --target-labelled SUBSETS/night-{labels}.csv"
@@ -54,10 +54,6 @@ ROWS = {
     "unrelated": f"--source {AMAZON} --target {NIGHT}",
     "labels-0": pair(DAY, NIGHT, "SUBSETS/night-rest.csv"),
     **{f"labels-{labels}": flags for labels, flags in FEW.items()},
-    "paper-scenes": f"{FCN} --disc patch",
-    "paper-digits": f"{DIGITS} --loss confusion --augment none",
-    "paper-gardens-vgg": f"{GARDENS} --backbone timm:vgg16.tv_in1k --loss confusion --augment plain --image-size 96x128",
-    **{f"paper-camvid-{disc}": f"{CAMVID} {FCN} --image-size 96x128 --disc {disc}" for disc in ("global", "patch")},
 }
 
 

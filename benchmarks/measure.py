@@ -1,11 +1,14 @@
-"""Runs the command line as a user would, and measures it."""
+"""Runs commands as a user would, and measures them."""
 
+import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 ADAKIT = [sys.executable, "-m", "adakit"]
 
@@ -15,14 +18,27 @@ class Cost(NamedTuple):
     gigabytes: float
 
 
-def measured(*arguments: object, cache: object) -> Cost:
+def cost_of(*command: object, stdout: IO = sys.stderr, **environment: str) -> Cost:
     """Wall time and peak resident memory of one command, on Linux."""
-    began, environment = time.monotonic(), os.environ | {"ADAKIT_CACHE": str(cache)}
-    process = subprocess.Popen([*ADAKIT, *map(str, arguments)], env=environment, stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
+    began, words = time.monotonic(), list(map(str, command))
+    _, status, usage = os.wait4(subprocess.Popen(words, env=os.environ | environment, stdout=stdout).pid, 0)
     if status:
-        raise SystemExit(f"Failed: adakit {' '.join(map(str, arguments))}")
+        raise SystemExit(f"Failed: {' '.join(words)}")
     return Cost(time.monotonic() - began, usage.ru_maxrss * 1024 / 1e9)
+
+
+def measured(*arguments: object, cache: object) -> Cost:
+    return cost_of(*ADAKIT, *arguments, ADAKIT_CACHE=str(cache))
+
+
+def contender(python: str, *arguments: object, **options: object) -> tuple[list[dict], float]:
+    """The lines that contenders.py prints for its steps, and its peak memory: on the GPU, if it used one."""
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    with tempfile.TemporaryFile() as output:
+        cost = cost_of(python, Path(__file__).with_name("contenders.py"), *arguments, *flags, stdout=output)
+        output.seek(0)
+        *lines, last = map(json.loads, output)
+    return lines, last["gpu_gigabytes"] or cost.gigabytes
 
 
 def spread(values: list[float]) -> str:

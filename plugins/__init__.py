@@ -13,6 +13,7 @@ def _lazy(target: str) -> str:
 def adakit_backbones(register: Register) -> None:
     register("alexnet", _lazy("backbones.alexnet:build"), "AlexNet, the paper's classifier", tasks=_CLASSIFICATION)
     register("fcn_vgg16", _lazy("backbones.fcn:build"), "FCN-8s on VGG16, the paper's segmenter", tasks=_SEGMENTATION)
+    register("vgg16", _lazy("backbones.vgg:build"), "VGG16's convolutions, in AlexNet's place", tasks=_CLASSIFICATION)
     register("lenet", _lazy("backbones.lenet:build"), "LeNet for digits, trained from scratch", tasks=_CLASSIFICATION)
     register("timm", _lazy("backbones.timm_models:build"), "timm:MODEL, to classify or segment", family=True)
 
@@ -21,6 +22,7 @@ def adakit_backbones(register: Register) -> None:
 def adakit_split_points(register: Register) -> None:
     register("alexnet", _lazy("backbones.alexnet:SPLIT_POINTS"), "The paper's layers, layer1 to layer7")
     register("fcn_vgg16", _lazy("backbones.fcn:SPLIT_POINTS"), "pool1 to pool5, fc6, fc7")
+    register("vgg16", _lazy("backbones.vgg:SPLIT_POINTS"), "Each block and hidden layer, layer1 to layer7")
     register("lenet", _lazy("backbones.lenet:SPLIT_POINTS"), "pool1, pool2, fc1")
     register("timm", _lazy("backbones.timm_models:split_points"), "Each stage or block, then trunk and neck")
 

@@ -24,12 +24,12 @@ class Plain:
         self.crop, self.flip = crop, flip
 
     def __call__(self, images: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        count = len(images)
-        scale = torch.empty(count, 1).uniform_(self.crop, 1).repeat(1, 2)
-        shift = (2 * torch.rand(count, 2) - 1) * (1 - scale)
+        count, device = len(images), images.device
+        scale = images.new_empty(count, 1).uniform_(self.crop, 1).repeat(1, 2)
+        shift = (2 * torch.rand(count, 2, device=device) - 1) * (1 - scale)
         if masks is not None if self.flip is None else self.flip:
-            scale[:, 0] *= 2 * torch.randint(2, (count,)) - 1
-        affine = torch.cat([scale.diag_embed(), shift[:, :, None]], 2).to(images.device, non_blocking=True)
+            scale[:, 0] *= 2 * torch.randint(2, (count,), device=device) - 1
+        affine = torch.cat([scale.diag_embed(), shift[:, :, None]], 2)
         grid = F.affine_grid(affine, list(images.shape), align_corners=False)
         if masks is not None:
             masks = F.grid_sample(masks[:, None].float(), grid, "nearest", "border", align_corners=False)[:, 0].long()
@@ -47,9 +47,7 @@ class Appearance(Plain):
         images, masks = super().__call__(images, masks)
 
         def draw(low: float, high: float, channels: int = 1) -> Tensor:
-            return self.strength * torch.empty(len(images), channels, 1, 1).uniform_(low, high).to(
-                images.device, non_blocking=True
-            )
+            return self.strength * images.new_empty(len(images), channels, 1, 1).uniform_(low, high)
 
         grey = images.mean(1, keepdim=True)
         blurred = F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
@@ -98,6 +96,5 @@ class Invariant(Plain):
         images, masks = super().__call__(images, masks)
         red, green, blue = images.clamp_min(1 / 255).log().split(1, dim=1)
         invariant = (0.5 + green - self.alpha * blue - (1 - self.alpha) * red).clamp(0, 1)
-        return torch.where(
-            torch.rand(len(images), 1, 1, 1, device=images.device) < self.share, invariant, images
-        ), masks
+        chosen = torch.rand(len(images), 1, 1, 1, device=images.device) < self.share
+        return torch.where(chosen, invariant, images), masks

@@ -1,5 +1,6 @@
 """Scores for choosing among candidates without target labels. They are in points, and are summed."""
 
+import itertools
 import math
 
 import numpy as np
@@ -38,16 +39,19 @@ def reverse(evidence: Evidence) -> float:
     """Takes the mean of the rows of each predicted class, and asks how well those means fit the labelled source.
 
     It adds the share of the source that they classify rightly to their likeness to the source's own class means.
-    Unlike a measure of structure, it notices a whole cluster under the wrong name.
+    Unlike a measure of structure, it notices a whole cluster under the wrong name. The ends of a gradual run are too
+    far apart to compare, so there each stage is compared with the one before, and the weakest link counts.
     """
     labelled = evidence.source_labels >= 0
     if not labelled.any():
         return 0.0
-    classes, truth = evidence.probabilities.argmax(1), evidence.source_labels[labelled].long()
-    target, source = (
-        F.normalize(rows - rows.mean(0)) for rows in (evidence.reference, evidence.source_reference[labelled])
-    )
-    count = evidence.probabilities.shape[1]
+    source = evidence.source_reference[labelled], evidence.source_labels[labelled].long()
+    chain = [source, *evidence.waypoints, (evidence.reference, evidence.probabilities.argmax(1))]
+    return min(_fit(*known, *new, evidence.probabilities.shape[1]) for known, new in itertools.pairwise(chain))
+
+
+def _fit(source: Tensor, truth: Tensor, target: Tensor, classes: Tensor, count: int) -> float:
+    source, target = (F.normalize(rows - rows.mean(0)) for rows in (source, target))
     target_means, source_means = _class_means(target, classes, count), _class_means(source, truth, count)
     accuracy = ((source @ target_means.T).argmax(1) == truth).float().mean()
     return 100 * float(accuracy + (target_means * source_means).sum(1)[classes].mean())

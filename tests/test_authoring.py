@@ -14,7 +14,7 @@ import adakit.testing
 from adakit.registry import HOOKS, registry
 
 NAMES = {"timm": "timm:test_resnet"}
-OPTIONS = {"fcn_vgg16": {"fc_width": 8}}
+OPTIONS = {"fcn_vgg16": {"fc_width": 8}, "vgg16": {"fc_width": 8}}
 BUILT_INS = [(each.kind, each.name) for each in registry().plugins if each.provider == "adakit"]
 
 

@@ -91,6 +91,6 @@ def test_weights_of_another_model_or_with_code_are_refused(tmp_path, train):
 def test_patch_moves_the_default_split_to_a_map(train):
     settings = {"backbone": "timm:test_resnet", "pretrained": False, "disc": "patch", "image_size": "32x32"}
     with open(train(**settings)["run"] + "/config.toml") as config:
-        assert 'split = "stage' in config.read()
+        assert 'split = "late_stage"' in config.read()
     with pytest.raises(adakit.InputError, match="earlier --split"):
         train(**settings, split="neck")

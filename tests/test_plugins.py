@@ -31,7 +31,7 @@ def test_plugins_use_only_public_names_and_the_core_no_plugins():
 
 
 def test_imports_point_one_way():
-    layers = {"cli": 3, "__main__.py": 3, "runs": 2, "training": 1}
+    layers = {"cli": 3, "__main__.py": 3, "testing": 3, "runs": 2, "training": 1}
     for file, module, _ in imports("adakit"):
         if module.startswith("adakit."):
             assert layers.get(module.split(".")[1], 0) <= layers.get(file.relative_to(ROOT).parts[1], 0), file

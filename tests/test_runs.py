@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from samples import QUICK_FLAGS, RESNET, class_folders, save, weights
+from samples import QUICK_FLAGS, RESNET, class_folders, logged, save, weights
 from torch import nn
 
 import adakit
@@ -114,9 +114,8 @@ def test_batchnorm_policy_and_freezing(train, pretrained, policy, kept):
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
 def test_cached_features_are_computed_once_and_change_nothing(train, pretrained, streets, monkeypatch, task):
     settings = pretrained | ({"source": streets, "target": streets} if task == "segmentation" else {})
-    fresh, cached = (adakit.load(train(**settings, augment="none", views=views)["run"]).network for views in (0, 1))
-    images = torch.randn(2, 3, 32, 32)
-    torch.testing.assert_close(fresh(images), cached(images), atol=0.02, rtol=0.02)
+    fresh, cached = (logged(train(**settings, augment="none", views=views), "adversarial") for views in (0, 1))
+    assert [step["task"] for step in fresh] == pytest.approx([step["task"] for step in cached], rel=0.01)
     cold = train(**settings, views=3)
     monkeypatch.setenv("ADAKIT_MEMORY_GB", "0")
     monkeypatch.setattr(ImageFeed, "batch", None)

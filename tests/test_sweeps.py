@@ -54,6 +54,11 @@ def test_a_stopped_sweep_repeats_no_step_and_gives_the_same_table(sweep):
     assert first.steps + second.steps == {"warm-up": 2, "source_only": 10, "adversarial": 40}
 
 
+def test_a_case_can_have_its_own_grid(sweep):
+    table = sweep('[[cases]]\nname = "a"\ngrid.lambda = [1, 2]\n[[cases]]\nname = "b"\n').table()
+    assert [row[:2] for row in table] == [["case", "lambda"], ["a", "1"], ["a", "2"], ["b", "-"]]
+
+
 def test_two_devices_take_cells_side_by_side(sweep):
     assert [len(row.runs) for row in sweep("[grid]\nlambda = [0.1, 1]\n", devices=2, device="cpu").rows] == [1, 1]
 

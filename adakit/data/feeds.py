@@ -28,6 +28,7 @@ class Feed(Protocol):
 
     def prefetch(self, indices: Sequence[int]) -> None:
         """These will be asked for soon."""
+        return
 
 
 def as_batch(pixels: Sequence[np.ndarray] | np.ndarray, device: torch.device) -> Tensor:

@@ -86,8 +86,8 @@ class Job:
     def _train_all(self) -> Judge:
         checkpoints = self.checkpoints
         checkpoints.complete(WARM_UP, functools.partial(self._start, WARM_UP))
-        judge = Judge(self.settings, self.data, self.feeds, self.supply)
         self.targets = self._targets()
+        judge = Judge(self.settings, self.data, self.feeds, self.supply, self.targets[:-1])
         for name in (SOURCE_ONLY, *self.candidates, *([ORACLE] if self.feeds.oracle else [])):
             checkpoints.complete(name, functools.partial(self._start, name))
             judge.assess(name, validate=name != ORACLE)

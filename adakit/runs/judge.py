@@ -24,15 +24,21 @@ _DIAGNOSED_IMAGES = {"classification": 1000, "segmentation": 40}
 
 
 class Judge:
-    """Made just after the warm-up, whose features are the reference for every candidate."""
+    """Made just after the warm-up, whose features are the reference for every candidate.
 
-    def __init__(self, settings: Settings, data: RunData, feeds: Feeds, supply: Supply) -> None:
+    `waypoints` are the domains that a gradual run passes before its last.
+    """
+
+    def __init__(
+        self, settings: Settings, data: RunData, feeds: Feeds, supply: Supply, waypoints: Sequence[Feed]
+    ) -> None:
         self.settings, self.data, self.feeds, self.supply, self.network = settings, data, feeds, supply, supply.network
         self.metric = Task(data.classes.task).metric
         images, self.target = feeds.validation
         self.reference = observe(self.network, self.target).reference
         source = observe(self.network, feeds.source) if feeds.source else None
         self.source_reference = (source.reference, source.labels) if source else (self.reference[:0], torch.empty(0))
+        self.waypoints = [(observe(self.network, feed).reference, feed) for feed in waypoints]
         self.augmented = AugmentedSample(self.network, supply.fresh(images))
         self.scores: dict[str, dict[str, Any]] = {}
         self.confusion: dict[str, Counter[int]] = {}
@@ -72,9 +78,10 @@ class Judge:
         if name == SOURCE_ONLY and self.feeds.source:
             self.on_source = observe(self.network, self.feeds.source, _DIAGNOSED_IMAGES[self.data.classes.task])
         own, baseline = (self.scores[each].get("source", {}).get(self.metric) for each in (name, SOURCE_ONLY))
+        waypoints = [(rows, observe(self.network, feed).probabilities.argmax(1)) for rows, feed in self.waypoints]
         evidence = Evidence(
             seen.probabilities, self.predictions[SOURCE_ONLY], seen.features, self.reference, *self.source_reference,
-            own, baseline, self.augmented.classes, self.network.starts_from_vectors,
+            own, baseline, self.augmented.classes, self.network.starts_from_vectors, waypoints,
         )  # fmt: skip
         return {each: float(self.settings.create("validator", each, evidence)) for each in self.settings.validator}
 

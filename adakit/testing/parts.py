@@ -124,8 +124,8 @@ def method(subject: Subject) -> None:
         network.train(lambda _: False)
         labels = torch.randint(_CLASSES, (_BATCH,) if task == "classification" else (_BATCH, *SIZE))
         sources = [(target.batch(range(_BATCH))[0], labels)] + [(None, None)] * bool(subject.traits.get("source_free"))
-        for source in sources:
-            losses = built(Step(network, *source, target, range(_BATCH), progress=0.5))
+        for source, truth in sources:
+            losses = built(Step(network, source, truth, target, range(_BATCH), progress=0.5))
             named = isinstance(losses, dict) and all(map(_is_scalar, losses.values()))
             subject.require(named, "must return a dict from names to losses, each one number as a tensor.")
             for name, value in losses.items():

@@ -1,4 +1,4 @@
-"""Checks a plugin in tiny runs on the built-in scenes."""
+"""Checks a plugin in tiny runs on random images."""
 
 import signal
 import tempfile
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from adakit.callbacks import Callback
 from adakit.registry import registry
 from adakit.runs.model import load
@@ -14,7 +16,7 @@ from adakit.runs.run import resume, run
 from adakit.settings import TaskName
 
 BACKBONE, SIZE, SPLIT = "timm:test_resnet", (48, 64), "stage3"
-_STEPS = 5
+_STEPS, _IMAGES = 5, 15
 _KEYS = {"discriminator": "disc", "augmentation": "augment"}
 
 
@@ -53,16 +55,16 @@ class _Interrupt(Callback):
 
 
 def trains_and_resumes(subject: Subject) -> None:
-    scenes = {"source": "scenes:overcast:test", "target": "scenes:evening:test", "task": subject.tasks[0]}
     network = {"backbone": subject.name} if subject.kind == "backbone" else {"backbone": BACKBONE, "split": SPLIT}
     settings: dict[str, Any] = {
-        **scenes, **network, "pretrained": False, "image_size": "64x64" if subject.kind == "backbone" else SIZE,
+        **network, "pretrained": False, "image_size": "64x64" if subject.kind == "backbone" else SIZE,
         "steps": _STEPS, "warmup_steps": 1, "batch_size": 4, "method": "adversarial", "disc": "mlp", "device": "cpu",
         "validator": "source", "report": False, "set": subject.options,
         _KEYS.get(subject.kind, subject.kind): subject.name,
     }  # fmt: skip
     with tempfile.TemporaryDirectory() as folder:
         whole, stopped = Path(folder, "whole"), Path(folder, "stopped")
+        settings |= {name: _images(Path(folder, f"{name}.npz"), subject.tasks[0]) for name in ("source", "target")}
         weights = _trained(run(**settings, out=whole))
         try:
             run(**settings, out=stopped, callbacks=[_Interrupt()])
@@ -76,6 +78,12 @@ def trains_and_resumes(subject: Subject) -> None:
         )
         subject.require(b"skipped" not in weights[0], "gave a loss or a gradient that is not finite. Work on logits.")
         load(whole, "cpu")
+
+
+def _images(file: Path, task: TaskName) -> Path:
+    pixels = np.random.default_rng(list(file.name.encode())).integers(0, 256, (_IMAGES, *SIZE, 3), np.uint8)
+    np.savez(file, x=pixels, y=np.arange(_IMAGES) % 3 if task == "classification" else pixels.argmax(3))
+    return file
 
 
 def _trained(results: Mapping[str, Any]) -> list[bytes]:

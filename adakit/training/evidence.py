@@ -1,6 +1,6 @@
 """What validators judge a candidate by. No target label is among it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Evidence:
     `baseline` is source only's `probabilities`. Source scores are in percent, and None without images to score.
     `under_augmentation()` gives the classes of some rows, and of the same rows after augmentation. `frozen_reference`
     says that `reference` comes from a frozen trunk, and not from the warm-up, which source only is closest to.
+    In a gradual run, `waypoints` hold each earlier stage's rows in that space, and the candidate's classes for them.
     """
 
     probabilities: Tensor
@@ -39,6 +40,7 @@ class Evidence:
     baseline_source_score: float | None
     under_augmentation: Callable[[], tuple[Tensor, Tensor]]
     frozen_reference: bool = False
+    waypoints: Sequence[tuple[Tensor, Tensor]] = ()
 
 
 class Observation(NamedTuple):

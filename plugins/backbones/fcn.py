@@ -3,17 +3,18 @@
 import itertools
 from typing import Annotated
 
-import huggingface_hub
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models import vgg
 
-from adakit import Backbone, BackboneRequest, Preprocessing, Recipe, downloading, load_weights, read_weights
+from adakit import Backbone, BackboneRequest, Preprocessing, Recipe, load_weights, read_weights
+from adakit_plugins.backbones import vgg
 
-_POOLS = (4, 9, 16, 23, 30)
-SPLIT_POINTS = {f"pool{n}": f"features.{index}" for n, index in enumerate(_POOLS, 1)} | {"fc6": "relu6", "fc7": "relu7"}
+SPLIT_POINTS = {f"pool{n}": f"features.{index}" for n, index in enumerate(vgg.POOLS, 1)} | {
+    "fc6": "relu6",
+    "fc7": "relu7",
+}
 _FULL_WIDTH = 4096
 
 
@@ -49,12 +50,7 @@ class Fcn8s(nn.Module):
 
     def __init__(self, classes: int, fc_width: int) -> None:
         super().__init__()
-        self.features = vgg.make_layers(vgg.cfgs["D"])
-        for layer in self.features:
-            if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight)
-            elif isinstance(layer, nn.MaxPool2d):
-                layer.ceil_mode = True
+        self.features = vgg.convolutions()
         self.fc6, self.relu6 = TapConvolution(512, fc_width, 7), nn.ReLU()
         self.fc7, self.relu7 = nn.Conv2d(fc_width, fc_width, 1), nn.ReLU()
         self.dropout = nn.Dropout(0.5)
@@ -66,7 +62,7 @@ class Fcn8s(nn.Module):
         features, pools = images, []
         for index, layer in enumerate(self.features):
             features = layer(features)
-            if index in _POOLS:
+            if index in vgg.POOLS:
                 pools.append(features)
         # As in the one-stage FCN-8s, the skips are scaled down: the pools are far larger than fc7.
         skips = self.score_pool4(pools[3] * 0.2), self.score_pool3(pools[2] * 0.1)
@@ -81,8 +77,7 @@ def build(request: BackboneRequest, fc_width: Annotated[int, Field(ge=1, le=_FUL
     """`fc_width` narrows fc6 and fc7 to evenly spaced units of the pretrained ones."""
     model = Fcn8s(request.classes, fc_width)
     if request.pretrained:
-        with downloading("fcn_vgg16"):
-            path = request.weights or huggingface_hub.hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors")
+        path = vgg.weights_file(request)
         scores = {name: tensor for name, tensor in model.state_dict().items() if name.startswith("score_")}
         load_weights(model, _converted(read_weights(path), fc_width) | scores, path)
     return Backbone(

@@ -30,7 +30,7 @@ class MaximumMeanDiscrepancy(_Matching):
     def distance(self, source: Tensor, target: Tensor) -> Tensor:
         both = torch.cat([source, target])
         lengths = both.square().sum(1)
-        squared = lengths[:, None] + lengths - 2 * both @ both.T
+        squared = (lengths[:, None] + lengths - 2 * both @ both.T).clamp_min(0)  # rounding can make it negative
         width = squared.detach().mean().clamp_min(1e-12)
         kernel = torch.stack([(-squared / (width * 2.0**power)).exp() for power in range(-2, 3)]).sum(0)
         signs = torch.cat([both.new_full((len(each),), sign / len(each)) for each, sign in ((source, 1), (target, -1))])

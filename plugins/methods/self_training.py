@@ -59,10 +59,10 @@ class SelfTraining(Method):
         confidence, labels = (logits + self.bias).softmax(-1).max(-1)
         if self.balance:
             if step.labels is not None:
-                self.source_counts += self._counts(step.labels)
+                self.source_counts.add_(self._counts(step.labels))
             used = self._counts(labels)
             excess = (used / used.sum()) / (self.source_counts / self.source_counts.sum()) - 1
-            self.bias -= _BALANCING_RATE * excess.clamp(max=3)
+            self.bias.sub_(_BALANCING_RATE * excess.clamp(max=3))
         step.record("pseudo_label_confidence", confidence.mean())
         return labels.masked_fill(confidence < self.threshold, _IGNORED)
 
@@ -71,8 +71,8 @@ class SelfTraining(Method):
         student = step.network.trained_layers()
         for own, followed in zip(self.teacher.parameters(), student.parameters(), strict=True):
             own.lerp_(followed, 1 - self.decay)
-        for own, followed in zip(self.teacher.buffers(), student.buffers(), strict=True):
-            own.copy_(followed)
+        for buffer, current in zip(self.teacher.buffers(), student.buffers(), strict=True):
+            buffer.copy_(current)
 
     def _counts(self, labels: Tensor) -> Tensor:
         places = joint(labels).flatten() + 1

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,7 @@ def save(folder: RunFolder, judge: Judge, adapted: str, restore: Callable[[str],
     exhibits: dict[str, Any] = {"classes": list(classes.names), "pictures": list(map(_jpeg, pictures))}
     for moment, name in (("before", SOURCE_ONLY), ("after", adapted)):
         restore(name)
-        pairs = judge.confusion.get(name, {})
+        pairs = judge.confusion.get(name, Counter())
         exhibits[moment] = {
             "points": _points(judge),
             "predictions": _predictions(judge, pictures),

@@ -49,22 +49,30 @@ def read_grid(file: Path, keywords: Mapping[str, Any]) -> Grid:
         seeds = [given["seed"]] if "seed" in given else list(dict.fromkeys(listed))
         metric = convert(table.pop("metric", None), Metric | None, "metric")
         cases = convert(table.pop("cases", [{}]), list[dict[str, Any]], "cases")
-        axes = dict(_axes(convert(table.pop("grid", {}), dict[str, Any], "grid")))
-        if not 0 < (count := len(seeds) * len(cases) * math.prod(map(len, axes.values()))) <= MOST_RUNS:
+        shared = _grid_of(table)
+        grids = [shared | _grid_of(case) for case in cases]
+        count = len(seeds) * sum(math.prod(map(len, axes.values())) for axes in grids)
+        if not 0 < count <= MOST_RUNS:
             raise InputError(f"It makes {count:,} runs; a sweep has 1 to {MOST_RUNS:,}.")
         common, cells = overridden({"report": False} | typed_from_file(table, file), given), []
-        for (number, case), choice in itertools.product(enumerate(cases, 1), itertools.product(*axes.values())):
-            point = dict(zip(axes, choice, strict=True))
-            own = {key: value for key, value in case.items() if key != "name"}
-            options = {key: value for key, value in point.items() if "." in key}
-            chosen = {key: value for key, value in point.items() if "." not in key} | {"set": options}
-            values = overridden(overridden(common, typed_from_file(own, file)), typed_from_file(chosen, file))
-            labels = ({"case": case.get("name", number)} if case or len(cases) > 1 else {}) | point
-            runs = [run_settings(values | {"seed": seed}) for seed in seeds]
-            cells.append(Cell({key: _label(value) for key, value in labels.items()} or {"case": "1"}, runs))
+        columns = {key: "-" for axes in grids for key in axes}
+        for number, (case, axes) in enumerate(zip(cases, grids, strict=True), 1):
+            title = {"case": case.pop("name", number)} if case or len(cases) > 1 or not columns else {}
+            for choice in itertools.product(*axes.values()):
+                point = dict(zip(axes, choice, strict=True))
+                options = {key: value for key, value in point.items() if "." in key}
+                chosen = {key: value for key, value in point.items() if "." not in key} | {"set": options}
+                values = overridden(overridden(common, typed_from_file(case, file)), typed_from_file(chosen, file))
+                labels = {key: _label(value) for key, value in (title | columns | point).items()}
+                cells.append(Cell(labels, [run_settings(values | {"seed": seed}) for seed in seeds]))
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     return Grid(cells, metric)
+
+
+def _grid_of(table: dict[str, Any]) -> dict[str, list[Any]]:
+    """Takes it out of the table."""
+    return dict(_axes(convert(table.pop("grid", {}), dict[str, Any], "grid")))
 
 
 def _axes(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
