@@ -40,7 +40,7 @@ PAIRS = {
     "digits": DIGITS,
     "camvid": CAMVID,
     "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k --image-size 192x256 --steps 200",
-    "camvid-fcn": f"{CAMVID} {BOUND} {SLIM_FCN} --image-size 96x128 --steps 100",
+    "camvid-fcn": f"{CAMVID} {BOUND} {SLIM_FCN} --image-size 96x128 --steps 80",
 }
 FEW = {
     labels: pair(DAY, NIGHT, "SUBSETS/night-rest.csv") + f" --target-labelled SUBSETS/night-{labels}.csv"

@@ -76,6 +76,7 @@ def adakit_methods(register: Register) -> None:
 def adakit_validators(register: Register) -> None:
     register("neighbours", _lazy("validators:neighbours"), "How far alike target images get alike classes")
     register("reverse", _lazy("validators:reverse"), "How well the predicted classes describe the source's")
+    register("variety", _lazy("validators:variety"), "How many classes are in use, up to the source's number")
     register("source", _lazy("validators:source_score"), "The score on held-out source images")
     register("collapse", _lazy("validators:collapse"), "Vetoes a model that has stopped predicting most classes")
     register("caution", _lazy("validators:caution"), "Favours source only where the evidence is weak")

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from adakit import Evidence, classes_in_use
 
-_VETO = -1000.0
+_VETO, _NOISE_ON_THE_SOURCE = -1000.0, 5.0
 
 
 def source_score(evidence: Evidence) -> float:
@@ -41,13 +41,28 @@ def reverse(evidence: Evidence) -> float:
     It adds the share of the source that they classify rightly to their likeness to the source's own class means.
     Unlike a measure of structure, it notices a whole cluster under the wrong name. The ends of a gradual run are too
     far apart to compare, so there each stage is compared with the one before, and the weakest link counts.
+    Without a source, the rows that the baseline is surer of stand in for it.
     """
-    labelled = evidence.source_labels >= 0
-    if not labelled.any():
-        return 0.0
-    source = evidence.source_reference[labelled], evidence.source_labels[labelled].long()
+    source, weight = _labelled_source(evidence), 1
+    if not len(source[1]):
+        # This stand-in is the target itself, and moves about half as much between candidates as a real source.
+        source, weight = _surer_half(evidence), 2 if evidence.frozen_reference else 1
     chain = [source, *evidence.waypoints, (evidence.reference, evidence.probabilities.argmax(1))]
-    return min(_fit(*known, *new, evidence.probabilities.shape[1]) for known, new in itertools.pairwise(chain))
+    return weight * min(_fit(*known, *new, evidence.probabilities.shape[1]) for known, new in itertools.pairwise(chain))
+
+
+def _labelled_source(evidence: Evidence) -> tuple[Tensor, Tensor]:
+    labelled = evidence.source_labels >= 0
+    return evidence.source_reference[labelled], evidence.source_labels[labelled].long()
+
+
+def _surer_half(evidence: Evidence) -> tuple[Tensor, Tensor]:
+    """Of each class that the baseline predicts."""
+    confidence, classes = evidence.baseline.max(1)
+    kept = torch.zeros_like(classes, dtype=torch.bool)
+    for own in (classes == each for each in classes.unique()):
+        kept |= own & (confidence >= confidence[own].median())
+    return evidence.reference[kept], classes[kept]
 
 
 def _fit(source: Tensor, truth: Tensor, target: Tensor, classes: Tensor, count: int) -> float:
@@ -61,6 +76,16 @@ def _class_means(rows: Tensor, classes: Tensor, count: int) -> Tensor:
     return F.normalize(rows.new_zeros(count, rows.shape[1]).index_add_(0, classes, rows))
 
 
+def variety(evidence: Evidence, weight: NonNegativeFloat = 25.0) -> float:
+    """The share of the classes in effective use, counting no more than the source uses.
+
+    It breaks ties against a candidate that merges neighbouring classes, which `neighbours` can mistake for tidiness.
+    """
+    used, count = classes_in_use(evidence.probabilities), evidence.probabilities.shape[1]
+    labels = _labelled_source(evidence)[1]
+    return weight * min(used, classes_in_use(F.one_hot(labels)) if len(labels) else count) / count
+
+
 def collapse(evidence: Evidence, share: float = 0.5) -> float:
     """A veto, if the candidate in effect uses less than `share` as many classes as source only does."""
     return _VETO if classes_in_use(evidence.probabilities) < share * classes_in_use(evidence.baseline) else 0.0
@@ -70,13 +95,14 @@ def caution(evidence: Evidence, margin: NonNegativeFloat = 2.0, loss: NonNegativ
     """A head start of `margin` for source only.
 
     A candidate that contradicts it on most of the target may have found structure that means nothing, as in an
-    unrelated target. It is vetoed if it also costs more than `loss` points on the source.
+    unrelated target. It is vetoed if it also costs more than `loss` points on the source. Any candidate is charged
+    what it loses there beyond the noise of a small test set.
     """
     if evidence.probabilities is evidence.baseline:
         return margin
     agreement = (evidence.probabilities.argmax(1) == evidence.baseline.argmax(1)).float().mean()
     lost = (evidence.baseline_source_score or 0.0) - (evidence.source_score or 0.0)
-    return _VETO if agreement < 0.5 and lost > loss else 0.0
+    return _VETO if agreement < 0.5 and lost > loss else min(0.0, _NOISE_ON_THE_SOURCE - lost)
 
 
 def clusters(evidence: Evidence) -> float:

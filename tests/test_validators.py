@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 import torch
 from samples import RESNET
@@ -10,14 +12,14 @@ CLUSTERS = torch.eye(4)[TRUTH] + 0.01 * torch.randn(40, 4, generator=torch.Gener
 SPLIT, SINGLE, RENAMED = torch.arange(40) // 5, 0 * TRUTH, (TRUTH + 1) % 4
 
 
-def validate(name, classes, source_score=90.0, augmented=None):
+def validate(name, classes, source_score=90.0, augmented=None, **changes):
     """On four clusters of ten rows, which source only gets right."""
     width = 8 if classes is SPLIT else 4
     baseline = torch.eye(width)[TRUTH]
     chances = baseline if classes is None else torch.eye(width)[classes]
     rows = CLUSTERS, CLUSTERS, CLUSTERS, TRUTH
     evidence = Evidence(chances, baseline, *rows, source_score, 90.0, lambda: (classes, augmented))
-    return load_settings().create("validator", name, evidence)
+    return load_settings().create("validator", name, dataclasses.replace(evidence, **changes))
 
 
 @pytest.mark.parametrize("name", ["neighbours", "clusters", "information"])
@@ -30,10 +32,30 @@ def test_neighbours_dislikes_split_clusters_and_only_reverse_notices_wrong_names
     assert validate("reverse", TRUTH) == pytest.approx(200) and validate("reverse", RENAMED) < 0
 
 
+def test_reverse_follows_a_gradual_run_from_stage_to_stage():
+    """The clusters turn into each other's places, a quarter of the way at a time."""
+    stages = [CLUSTERS.lerp(CLUSTERS.roll(1, 1), share) for share in (0.25, 0.5, 0.75, 1)]
+    far = {"reference": stages[-1]}
+    assert validate("reverse", TRUTH, **far) < 0
+    assert validate("reverse", TRUTH, **far, waypoints=[(rows, TRUTH) for rows in stages[:-1]]) > 180
+    assert validate("reverse", RENAMED, **far, waypoints=[(rows, TRUTH) for rows in stages[:-1]]) < 50
+
+
+def test_without_a_source_reverse_still_notices_wrong_names():
+    nothing = {"source_reference": CLUSTERS[:0], "source_labels": TRUTH[:0]}
+    assert validate("reverse", TRUTH, **nothing) == pytest.approx(200) and validate("reverse", RENAMED, **nothing) < 0
+
+
+def test_variety_counts_classes_up_to_the_sources():
+    assert [validate("variety", classes) for classes in (TRUTH, TRUTH // 2)] == pytest.approx([25, 12.5])
+    assert validate("variety", TRUTH, source_labels=TRUTH // 2) == pytest.approx(12.5)
+
+
 def test_vetoes_and_the_head_start():
     assert validate("collapse", TRUTH) == 0 and validate("collapse", SINGLE) < -500
     assert validate("caution", None) == 2 and validate("caution", RENAMED, source_score=85) < -500
     assert validate("caution", RENAMED) == validate("caution", TRUTH, source_score=85) == 0
+    assert validate("caution", TRUTH, source_score=70) == -15
 
 
 def test_consistency_is_agreement_beyond_chance():

@@ -59,7 +59,7 @@ class Settings:
 
     plugin: tuple[str, ...] = _setting((), "FILE.py", "Load plugins from a Python file.", path=True)
     validator: tuple[str, ...] = _setting(
-        ("neighbours", "reverse", "consistency", "source", "collapse", "caution"),
+        ("neighbours", "reverse", "consistency", "variety", "collapse", "caution"),
         "NAME",
         "A label-free score; their sum picks the model to deliver.",
     )
