@@ -45,7 +45,7 @@ class Plugin:
             return self.target
         try:
             return pkgutil.resolve_name(self.target)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"The {self.kind} {self.name!r} from {self.provider} failed to load: {error}") from error
 
     @property
@@ -120,7 +120,7 @@ class Registry:
         try:
             spec.loader.exec_module(module)
             self.add(module, str(path))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"The plugin {file} failed to load: {type(error).__name__}: {error}") from error
         if not any(plugin.provider == str(path) for plugin in self.plugins):
             raise InputError(f"{file} registers nothing: it needs a function marked with @adakit.hookimpl.")
@@ -131,7 +131,7 @@ class Registry:
             provider = entry.dist.name if entry.dist else entry.name
             try:
                 self.add(entry.load(), provider)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.failures[provider, entry.value] = f"{type(error).__name__}: {error}"
 
     def of_kind(self, kind: str) -> list[Plugin]:

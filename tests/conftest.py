@@ -2,6 +2,7 @@ import itertools
 import os
 
 import pytest
+import torch
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from samples import QUICK, class_folders, masked_folder
@@ -14,6 +15,9 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Tests run side by side, and the processes that they start must compute as they do.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -55,6 +55,7 @@ def test_third_parties_are_found_and_a_broken_one_stops_nothing(tmp_path):
     modules = {
         "good": "import adakit\n@adakit.hookimpl\ndef adakit_losses(register): register('hinge', 'x:y', 'Mine')",
         "broken": "raise ImportError('needs a compiler')",
+        "quitter": "raise SystemExit('gives up')",
         "misspelt": "import adakit\n@adakit.hookimpl\ndef adakit_loses(register): pass",
     }
     for name, source in modules.items():
@@ -67,7 +68,7 @@ def test_third_parties_are_found_and_a_broken_one_stops_nothing(tmp_path):
     assert {"kind": "loss", "name": "hinge", "summary": "Mine", "provider": "good"} in rows
     assert any(row["name"] == "confusion" for row in rows)
     failed = {row["provider"]: row["summary"] for row in rows if row["kind"] == "failed"}
-    assert "needs a compiler" in failed["broken"] and "adakit_loses" in failed["misspelt"]
+    assert "needs a compiler" in failed["broken"] and "adakit_loses" in failed["misspelt"] and "quitter" in failed
 
 
 def test_a_plugin_trains_with_its_options_and_split_point(plugins, train):

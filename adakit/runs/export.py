@@ -37,10 +37,8 @@ class _Deployed(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         pixels = images.permute(0, 3, 1, 2).float()
-        for size in (
-            (images.shape[1], self.size[1]),
-            self.size,
-        ):  # as Pillow does: across, then down, rounding each time
+        # As Pillow does: across, then down, rounding each time.
+        for size in ((images.shape[1], self.size[1]), self.size):
             pixels = (F.interpolate(pixels, size, mode="bilinear", antialias=True) + 0.5001).floor()
         logits = self.network((pixels - self.mean) / self.std)
         if not self.dense:

@@ -23,7 +23,7 @@ from adakit.training.network import Network
 from adakit.training.schedule import Schedule
 
 _BUILT_IN_SOURCE, _BUILT_IN_TARGET = ("scenes:overcast",), ("scenes:evening",)
-_STEPS_THAT_REPAY_COMPILING = 20_000
+_STEPS_THAT_REPAY_COMPILING, _WEIGHTS_WORTH_COLLECTING = 20_000, 30_000_000
 
 
 def with_data(settings: Settings) -> Settings:
@@ -61,7 +61,8 @@ def build_network(
     size = backbone.preprocessing.size
 
     def rebuild(outputs: int) -> nn.Module:
-        gc.collect()  # traced graphs hold cycles, and with them the last copy's weights
+        if sum(weight.numel() for weight in backbone.model.parameters()) > _WEIGHTS_WORTH_COLLECTING:
+            gc.collect()  # traced graphs hold cycles, and with them the last copy's weights
         return build(classes=outputs, image_size=size, revision=backbone.revision).to(device).model
 
     points = CutPoints(backbone.model, split_points(settings.backbone, backbone), backbone.example(2))
