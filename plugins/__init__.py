@@ -78,9 +78,9 @@ def adakit_validators(register: Register) -> None:
     register("reverse", _lazy("validators:reverse"), "How well the predicted classes describe the source's")
     register("variety", _lazy("validators:variety"), "How many classes are in use, up to the source's number")
     register("source", _lazy("validators:source_score"), "The score on held-out source images")
-    register("collapse", _lazy("validators:collapse"), "Vetoes a model that has stopped predicting most classes")
-    register("caution", _lazy("validators:caution"), "Favours source only where the evidence is weak")
-    register("clusters", _lazy("validators:clusters"), "AMI between the predictions and clusters of the features")
+    register("collapse", _lazy("validators:collapse"), "A veto on a model that has stopped predicting most classes")
+    register("caution", _lazy("validators:caution"), "Caution, where the evidence is weak or the source suffers")
+    register("clusters", _lazy("validators:clusters"), "How well the predictions match clusters of the features")
     register("information", _lazy("validators:information"), "Confident and varied predictions")
     register("consistency", _lazy("validators:consistency"), "The same predictions under augmentation")
 

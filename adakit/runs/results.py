@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from adakit.registry import registry
 from adakit.runs.candidates import SOURCE_ONLY, ranking
 from adakit.runs.folder import FORMAT
 from adakit.tasks import Task
@@ -42,10 +43,15 @@ def summarise(
 def _choice(results: Mapping[str, Any]) -> str:
     adapted = results["adapted"]["candidate"]
     own, baseline = (results["candidates"][name]["validators"] for name in (adapted, SOURCE_ONLY))
-    margins = ", ".join(f"{name} {own[name] - baseline[name]:+.1f}" for name in own if own[name] != baseline[name])
-    reason = f" ({margins})." if margins else "."
+    margins = {name: own[name] - baseline[name] for name in own if own[name] != baseline[name]}
+    kept, reason = results["delivered"]["candidate"] == SOURCE_ONLY, "."
+    if margins:
+        decisive = registry().find("validator", (min if kept else max)(margins, key=margins.__getitem__))
+        points = ", ".join(f"{name} {margin:+.1f}" for name, margin in margins.items())
+        words = decisive.summary[:1].lower() + decisive.summary[1:] or decisive.name
+        reason = f" ({points}). What counted most: {words}."
     baseline_name = "the model that it started from" if results["continues"] else "source only"
-    if results["delivered"]["candidate"] == SOURCE_ONLY:
+    if kept:
         return f"Delivered {baseline_name}: without target labels, the validators rate {adapted} no higher{reason}"
     return f"Delivered {adapted}: without target labels, the validators rate it above {baseline_name}{reason}"
 
