@@ -76,14 +76,15 @@ def _class_means(rows: Tensor, classes: Tensor, count: int) -> Tensor:
     return F.normalize(rows.new_zeros(count, rows.shape[1]).index_add_(0, classes, rows))
 
 
-def variety(evidence: Evidence, weight: NonNegativeFloat = 25.0) -> float:
-    """The share of the classes in effective use, counting no more than the source uses.
+def variety(evidence: Evidence, weight: NonNegativeFloat = 30.0) -> float:
+    """The cubed share of the classes in effective use, counting no more than the source uses.
 
     It breaks ties against a candidate that merges neighbouring classes, which `neighbours` can mistake for tidiness.
+    Cubed, it has little to say about a target that plainly lacks classes.
     """
     used, count = classes_in_use(evidence.probabilities), evidence.probabilities.shape[1]
     labels = _labelled_source(evidence)[1]
-    return weight * min(used, classes_in_use(F.one_hot(labels)) if len(labels) else count) / count
+    return weight * (min(used, classes_in_use(F.one_hot(labels)) if len(labels) else count) / count) ** 3
 
 
 def collapse(evidence: Evidence, share: float = 0.5) -> float:

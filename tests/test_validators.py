@@ -47,8 +47,8 @@ def test_without_a_source_reverse_still_notices_wrong_names():
 
 
 def test_variety_counts_classes_up_to_the_sources():
-    assert [validate("variety", classes) for classes in (TRUTH, TRUTH // 2)] == pytest.approx([25, 12.5])
-    assert validate("variety", TRUTH, source_labels=TRUTH // 2) == pytest.approx(12.5)
+    assert [validate("variety", classes) for classes in (TRUTH, TRUTH // 2)] == pytest.approx([30, 30 / 8])
+    assert validate("variety", TRUTH, source_labels=TRUTH // 2) == pytest.approx(30 / 8)
 
 
 def test_vetoes_and_the_head_start():
