@@ -84,7 +84,7 @@ def main() -> None:
     settings = {
         "source": camvid / "day/train", "target": camvid / "dusk/train/images", "target_test": camvid / "dusk/test",
         "backbone": "fcn_vgg16", "freeze": "none", "disc": "patch", "image_size": given.size, "batch_size": BATCH,
-        "steps": given.steps, "device": given.device, "report": False,
+        "steps": given.steps, "device": given.device, "report": False, "classes": camvid / "classes.txt",
     }  # fmt: skip
     plain = plain_fcn(list(map(int, given.size.split("x"))), min(40, given.steps), given.device)
     for precision in ("fp32", "bf16"):

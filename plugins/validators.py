@@ -96,14 +96,15 @@ def caution(evidence: Evidence, margin: NonNegativeFloat = 2.0, loss: NonNegativ
     """A head start of `margin` for source only.
 
     A candidate that contradicts it on most of the target may have found structure that means nothing, as in an
-    unrelated target. It is vetoed if it also costs more than `loss` points on the source. Any candidate is charged
-    what it loses there beyond the noise of a small test set.
+    unrelated target. It is vetoed if it also costs more than `loss` points on the source for each domain that it
+    adapted to. Any candidate is charged what it loses there beyond the noise of a small test set.
     """
     if evidence.probabilities is evidence.baseline:
         return margin
     agreement = (evidence.probabilities.argmax(1) == evidence.baseline.argmax(1)).float().mean()
     lost = (evidence.baseline_source_score or 0.0) - (evidence.source_score or 0.0)
-    return _VETO if agreement < 0.5 and lost > loss else min(0.0, _NOISE_ON_THE_SOURCE - lost)
+    allowed = loss * (1 + len(evidence.waypoints))
+    return _VETO if agreement < 0.5 and lost > allowed else min(0.0, _NOISE_ON_THE_SOURCE - lost)
 
 
 def clusters(evidence: Evidence) -> float:

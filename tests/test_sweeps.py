@@ -88,6 +88,7 @@ def test_a_failing_cell_leaves_the_others(cli, tmp_path, day, dusk):
         ("[grid]\nloss = ['confusion', 'confusoin']", "Did you mean"),
         ("[grid]\nlr = 0.1", "list of values"),
         ("[grid]\nlr = []", "0 runs"),
+        ("", "is empty"),
         ("[grid]\n" + "".join(f"{key} = {list(range(1, 99))}\n" for key in ("lr", "clip", "lambda")), "1 to 10,000"),
         ("plugin = 'code.py'", "never runs code"),
     ],

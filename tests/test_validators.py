@@ -56,6 +56,7 @@ def test_vetoes_and_the_head_start():
     assert validate("caution", None) == 2 and validate("caution", RENAMED, source_score=85) < -500
     assert validate("caution", RENAMED) == validate("caution", TRUTH, source_score=85) == 0
     assert validate("caution", TRUTH, source_score=70) == -15
+    assert validate("caution", RENAMED, source_score=88, waypoints=[(CLUSTERS, TRUTH)] * 3) == 0
 
 
 def test_consistency_is_agreement_beyond_chance():

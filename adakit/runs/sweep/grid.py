@@ -44,7 +44,8 @@ def read_grid(file: Path, keywords: Mapping[str, Any]) -> Grid:
     """Every cell is checked before any runs. Keywords override the file's settings, but not its cases and grid."""
     given = typed(keywords, Path.cwd())
     try:
-        table = read_toml(file)
+        if not (table := read_toml(file)):
+            raise InputError("It is empty: give it a [grid], [[cases]] or seeds.")
         listed = convert(table.pop("seeds", [table.get("seed", 0)]), list[NonNegativeInt], "seeds")
         seeds = [given["seed"]] if "seed" in given else list(dict.fromkeys(listed))
         metric = convert(table.pop("metric", None), Metric | None, "metric")
