@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from adakit.errors import InputError, RunError
+from adakit.kernels.convolutions import fast_convolutions
 
 
 def choose_device(name: str) -> torch.device:
@@ -37,11 +38,15 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 @contextlib.contextmanager
 def fast_kernels(precision: str) -> Iterator[None]:
-    """TF32 and tuned convolutions on CUDA, unless fp32 is asked for. The caller's choices come back afterwards."""
+    """TF32 and faster convolutions, unless fp32 is asked for. The caller's choices come back afterwards."""
     before, fast = torch.backends.cuda.matmul.allow_tf32, precision != "fp32"
+    avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # with other instructions the gain is unmeasured
     torch.backends.cuda.matmul.allow_tf32 = fast
     try:
-        with torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, benchmark=fast, allow_tf32=fast):
+        with (
+            torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, benchmark=fast, allow_tf32=fast),
+            fast_convolutions() if fast and avx2 else contextlib.nullcontext(),
+        ):
             yield
     finally:
         torch.backends.cuda.matmul.allow_tf32 = before
@@ -62,7 +67,8 @@ def explaining_memory() -> Iterator[None]:
 def _reuse_freed_memory() -> None:
     """glibc hands large blocks back to the system, so each step would fault all its activations in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        largest_fast_bin, trim_threshold, mmap_threshold = 1, -1, -3
         libc = ctypes.CDLL(None)
+        libc.mallopt(largest_fast_bin, 0)  # scraps in those bins keep large free blocks from merging
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_threshold, 2**28)

@@ -148,6 +148,9 @@ def skada(job: argparse.Namespace) -> None:
 
 def adakit(job: argparse.Namespace) -> None:
     import adakit
+    from adakit.data import feeds
+
+    feeds._DECODED_IN_ALL = 0  # so that every step decodes, as the peers' do and as on a very large data set
 
     class Tick(adakit.Callback):
         def on_phase(self, name: str, done: int, total: int) -> None:

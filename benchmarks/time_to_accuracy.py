@@ -21,7 +21,6 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--python", required=True)
     parser.add_argument("--peer", default="pytorch_adapt")
-    parser.add_argument("--times", type=float, default=10, help="the peer's time, as a multiple of adakit's")
     arguments = parser.parse_args()
     source, target = (arguments.data / "office31" / name for name in ("amazon", "webcam"))
     flags = ["--source", source, "--target", target, "--target-test", target, "--backbone", f"timm:{MODEL}", *RECIPE]
@@ -34,7 +33,7 @@ def main() -> None:
             print(f"adakit, seed {seed}: {scores[-1]:.1f} in {costs[-1]:.0f} s", flush=True)
     if scores[0] < GOAL:
         raise SystemExit(f"adakit did not pass {GOAL}.")
-    budget = {"seconds": arguments.times * costs[0], "score_every": 5 * costs[0]}
+    budget = {"seconds": 10 * costs[0], "score_every": 5 * costs[0]}
     lines, _ = contender(arguments.python, arguments.peer, MODEL, source, target, "--pretrained", batch=32, **budget)
     for line in lines:
         if "accuracy" in line:

@@ -79,8 +79,8 @@ class Supply:
         room = cache_limit() // _SETS_IN_A_RUN // record_bytes(feed, rows)
         if room < min(records, 2 * len(feed)):
             return feed
-        keys = (self.weights_key, computation_key(self.network.trunk, self.backbone)), augmentation_key
-        cached = CachedFeed(feed, rows, min(records, room), keys)
+        computation = computation_key(self.network.trunk, self.backbone), self.settings.precision == "fp32"
+        cached = CachedFeed(feed, rows, min(records, room), ((self.weights_key, computation), augmentation_key))
         self.memory = cached.prepare(self.memory, self.callback)
         return cached
 
