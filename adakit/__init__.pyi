@@ -31,7 +31,7 @@ from .runs.model import Model as Model
 from .runs.model import Prediction as Prediction
 from .runs.model import load as load
 from .runs.report.page import report as report
-from .runs.run import resume as resume
+from .runs.resume import resume as resume
 from .runs.run import run as run
 from .runs.sweep.sweeping import sweep as sweep
 from .splitting import modules_called as modules_called

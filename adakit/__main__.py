@@ -1,3 +1,20 @@
+"""The `adakit` program: the commands, in a process that is theirs to tune."""
+
+import gc
+
 from adakit.cli import main
 
-main()
+
+def launch() -> None:
+    # Torch and its kin leave a million lasting objects, which every full collection and the exit would walk again.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    try:
+        main()
+    finally:
+        gc.collect()  # closes any file that a plugin left open
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    launch()

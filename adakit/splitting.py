@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -128,10 +129,10 @@ class _Tracer(fx.Tracer):
     """Opens only the modules that contain a cut or, if `deep`, all that can be opened. Notes where the cuts fall."""
 
     def __init__(self, model: nn.Module, cuts: Sequence[Cut], deep: bool) -> None:
-        from timm.layers import get_notrace_functions, get_notrace_modules
-
-        super().__init__(autowrap_modules=(math,), autowrap_functions=tuple(get_notrace_functions()))
-        self.untraceable = tuple(get_notrace_modules())
+        timm = sys.modules.get("timm.layers")  # slow to import, and loaded already if the model has layers of it
+        functions, modules = (timm.get_notrace_functions(), timm.get_notrace_modules()) if timm else ((), ())
+        super().__init__(autowrap_modules=(math,), autowrap_functions=tuple(functions))
+        self.untraceable = tuple(modules)
         self.deep = deep
         self.cut_modules = {cut: model.get_submodule(cut.path) for cut in cuts}
         self.opened = {

@@ -109,13 +109,13 @@ class Scorer:
 
     def scores(self) -> dict[str, Any]:
         """In percent. mIoU is over the classes present in the labels, which `per_class_iou` lists."""
-        from sklearn import metrics
-
         truth, predicted = np.divmod(np.array(list(self.pairs)), len(self.names))
         weight = np.array(list(self.pairs.values()))
-        accuracy = 100 * float(metrics.accuracy_score(truth, predicted, sample_weight=weight))
+        accuracy = 100 * float(np.average(truth == predicted, weights=weight))
         if self.task.name == "classification":
             return {"accuracy": accuracy}
+        from sklearn import metrics
+
         present = np.unique(truth).tolist()
         ious = 100 * metrics.jaccard_score(truth, predicted, labels=present, average=None, sample_weight=weight)
         scores = {

@@ -83,8 +83,8 @@ def variety(evidence: Evidence, weight: NonNegativeFloat = 30.0) -> float:
     Cubed, it has little to say about a target that plainly lacks classes.
     """
     used, count = classes_in_use(evidence.probabilities), evidence.probabilities.shape[1]
-    labels = _labelled_source(evidence)[1]
-    return weight * (min(used, classes_in_use(F.one_hot(labels)) if len(labels) else count) / count) ** 3
+    labels = evidence.source_labels[evidence.source_labels >= 0].long()
+    return weight * (min(used, classes_in_use(labels) if len(labels) else count) / count) ** 3
 
 
 def collapse(evidence: Evidence, share: float = 0.5) -> float:

@@ -77,7 +77,7 @@ def test_exif_rotation_keeps_image_and_mask_upright(tmp_path, mask_is, suffix):
     save(tmp_path / "masks" / "x.png", mask, **{"exif": exif} if mask_is == "tagged" else {})
     (item,) = read(tmp_path)[1].items
     assert (np.asarray(item.picture(None))[..., 0] == stripes() * 100).all()
-    assert (item.truth().numpy() == stripes()).all()
+    assert (item.truth() == stripes()).all()
 
 
 def test_clutter_is_passed_over(tmp_path, day):

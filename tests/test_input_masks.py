@@ -16,7 +16,7 @@ def palette(ids, colours):
 
 
 def truth(images):
-    return images.items[0].truth().numpy()
+    return images.items[0].truth()
 
 
 def classes_file(tmp_path, text="road,128,64,128\ncar,0,0,142\nsky,70,130,180\n"):
@@ -115,7 +115,7 @@ def test_resizing_and_augmenting_invent_no_ids_and_keep_masks_aligned(tmp_path):
 
     (tmp_path / "classes.txt").write_text("\n".join("abcdefghij"))
     (item,) = read(masked_folder(tmp_path / "data", 1, stripes([0, 9, 255])), classes=tmp_path / "classes.txt")[1].items
-    masks = item.truth((37, 53)).long().expand(8, -1, -1)
+    masks = torch.from_numpy(item.truth((37, 53))).long().expand(8, -1, -1)
     images = (masks == 9).float()[:, None].expand(-1, 3, -1, -1)
     moved_images, moved_masks = adakit.settings.load_settings().create("augmentation", "plain")(images, masks)
     assert set(masks.unique().tolist()) == set(moved_masks.unique().tolist()) == {-1, 0, 9}

@@ -93,7 +93,7 @@ def test_a_colour_table_maps_its_masks(folder, names, colours, delimiter):
     )
     save(folder / "set" / "masks" / "x.png", stripes(colours))
     found, images = read(folder / "set", classes=folder / "table.csv")
-    assert found == names and (images.items[0].truth().numpy() == stripes([0, 1])).all()
+    assert found == names and (images.items[0].truth() == stripes([0, 1])).all()
 
 
 @given(
@@ -111,7 +111,7 @@ def test_any_mask(folder, values, mode, damage):
     except InputError as error:
         assert str(folder / "set") in str(error)
     else:
-        indices = images.items[0].truth().numpy()
+        indices = images.items[0].truth()
         assert indices.shape == (20, 24) and indices.min() >= -1 and indices.max() < len(names)
         if mode != "1" and not damage:
             assert (np.array([*map(int, names), 255])[indices] == values).all()

@@ -102,7 +102,7 @@ def test_npz(tmp_path):
     assert (names, len(train), test.items[0].index) == (["7", "10"], 3, 1)
     assert (np.asarray(test.items[0].picture(None))[..., 0] == images[3]).all()
     np.savez(tmp_path / "masks.npz", images=noise(shape=(1, 3, 20, 24)), masks=stripes()[None])
-    assert (read(tmp_path / "masks.npz")[1].items[0].truth().numpy() == stripes()).all()
+    assert (read(tmp_path / "masks.npz")[1].items[0].truth() == stripes()).all()
     np.savez(tmp_path / "pickled.npz", x=np.array([{}]))
     with pytest.raises(InputError, match=r"pickled\.npz"):
         read(tmp_path / "pickled.npz")

@@ -37,13 +37,26 @@ def test_imports_point_one_way():
             assert layers.get(module.split(".")[1], 0) <= layers.get(file.relative_to(ROOT).parts[1], 0), file
 
 
+def loaded_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "adakit", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
 @pytest.mark.parametrize("arguments", [["--help"], ["list-plugins"], ["run", "--help"]])
 def test_listing_and_help_do_not_import_torch(arguments):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "adakit", *arguments], capture_output=True, text=True
-    )
-    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and "click" in loaded and not loaded & {"torch", "numpy", "pydantic"}
+    loaded = loaded_by(*arguments)
+    assert "click" in loaded and not loaded & {"torch", "numpy", "pydantic"}
+
+
+def test_looking_at_data_or_a_finished_run_does_not_import_torch(classifier, streets, tmp_path):
+    for arguments in (
+        ("check", streets, "--sheet", tmp_path / "a.png"),
+        ("report", classifier),
+        ("resume", classifier),
+    ):
+        loaded = loaded_by(*arguments)
+        assert "click" in loaded and "torch" not in loaded, arguments
 
 
 def test_every_built_in_loads(plugins):

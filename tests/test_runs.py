@@ -13,6 +13,7 @@ from torch import nn
 import adakit
 from adakit.data.feeds import ImageFeed
 from adakit.tasks import Scorer, Task
+from adakit.training.network import Network
 
 
 def test_run_prints_a_table_and_leaves_only_what_is_needed(cli, tmp_path, day, dusk):
@@ -114,7 +115,10 @@ def test_batchnorm_policy_and_freezing(train, pretrained, policy, kept):
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
 def test_cached_features_are_computed_once_and_change_nothing(train, pretrained, streets, monkeypatch, task):
     settings = pretrained | ({"source": streets, "target": streets} if task == "segmentation" else {})
+    inputs, encode = [], Network.encode
+    monkeypatch.setattr(Network, "encode", lambda network, *both: inputs.append(both) or encode(network, *both))
     fresh, cached = (logged(train(**settings, augment="none", views=views), "adversarial") for views in (0, 1))
+    torch.testing.assert_close(inputs[: len(fresh)], inputs[len(fresh) :], rtol=1e-4, atol=1e-5)
     assert [step["task"] for step in fresh] == pytest.approx([step["task"] for step in cached], rel=0.01)
     cold = train(**settings, views=3)
     monkeypatch.setenv("ADAKIT_MEMORY_GB", "0")

@@ -90,7 +90,7 @@ class ImageFeed(Feed):
         item, record = self.images.items[index], np.zeros((), self._record)
         record["pixels"] = item.pixels(self.size, self.images.bit_depth)
         if self.images.labelled:
-            record["truth"] = item.truth(self.size).numpy()
+            record["truth"] = item.truth(self.size)
         return record.tobytes()
 
     def _load(self, index: int, keep: bool) -> bytes:

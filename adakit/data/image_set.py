@@ -10,9 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from adakit.data import images
 from adakit.data.dataset import Dataset, Sample
@@ -42,16 +40,16 @@ class Item:
     def pixels(self, size: tuple[int, int], bit_depth: int | None) -> np.ndarray:
         return images.resized(self.picture(bit_depth, size), size)
 
-    def truth(self, size: tuple[int, int] | None = None) -> Tensor:
+    def truth(self, size: tuple[int, int] | None = None) -> np.ndarray:
         """The class index, or the mask of class indices at `size` or at its own."""
         if self.mask_indices is None or self.sample.mask is None:
-            return torch.tensor(self.index, dtype=torch.int16)
+            return np.array(self.index, dtype=np.int16)
         values = images.turned(read_mask(self.dataset, self.sample.mask)[0], self.facts.mask_orientation)
         if size:
             values = np.asarray(Image.fromarray(values).resize(size[::-1], Image.Resampling.NEAREST))
         present = [value for value, _ in self.facts.mask_values]
         indices = np.array([self.mask_indices[value] for value in present], dtype=np.int16)
-        return torch.from_numpy(indices[np.searchsorted(present, values)])
+        return indices[np.searchsorted(present, values)]
 
     def label_key(self) -> tuple[object, ...]:
         if self.mask_indices is None:

@@ -78,7 +78,7 @@ def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str 
         for column, item in enumerate(items):
             tile = ImageOps.contain(item.picture(bit_depth), _TILE)
             if classes and item.mask_indices and item.sample.mask:
-                tile = overlay(tile, item.truth(tile.size[::-1]).numpy(), class_colours(len(classes.names)))
+                tile = overlay(tile, item.truth(tile.size[::-1]), class_colours(len(classes.names)))
             left, top = column * (width + 4), row * (height + _CAPTION)
             sheet.paste(tile, (left, top))
             caption = item.sample.label or os.path.basename(item.sample.image)

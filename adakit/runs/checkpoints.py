@@ -12,6 +12,7 @@ from adakit import ranks
 from adakit.callbacks import Callback, Callbacks
 from adakit.runs.folder import MetricsLog, RunFolder
 from adakit.runs.sharing import SharedPhases
+from adakit.runs.states import States
 from adakit.settings import Settings
 from adakit.training.loop import Trainer
 from adakit.training.network import Network
@@ -37,7 +38,7 @@ class Checkpoints:
     ) -> None:  # fmt: skip
         self.folder, self.network, self.interval = folder, network, settings.checkpoint_seconds
         self.began, self.shared, self.writes = began, shared, ranks.rank() == 0
-        self.metrics = MetricsLog(folder.metrics)
+        self.metrics, self.states = MetricsLog(folder.metrics), States(folder.state)
         self.callback = Callbacks([callback, self.metrics] if self.writes else [])
         self.earlier_seconds, self.metrics_length, self.saved_at = 0.0, 0, time.monotonic()
 
@@ -48,7 +49,7 @@ class Checkpoints:
 
     def restore(self, name: str) -> None:
         """Put a finished phase's weights into the network."""
-        self.network.load_trained_state(ranks.from_main(lambda: self.folder.load_state(name))["network"])
+        self.network.load_trained_state(ranks.from_main(lambda: self.states.load(name))["network"])
 
     def complete(self, name: str, start: Callable[[], Trainer]) -> None:
         """Train the phase that `start` sets up, or what is left of it. The network ends with its weights."""
@@ -105,18 +106,18 @@ class Checkpoints:
                 raise
             self._save(phase.name, {"network": self.network.trained_state()})
             if self.writes:
-                self.folder.drop_state(_CHECKPOINT)
+                self.states.drop(_CHECKPOINT)
             if stop.is_set():
                 raise KeyboardInterrupt
 
     def _save(self, name: str, state: dict[str, Any]) -> None:
         if self.writes:
             self.metrics_length = self.metrics.flush()
-            self.folder.save_state(name, state | {"seconds": self.seconds, "metrics_length": self.metrics_length})
+            self.states.save(name, state | {"seconds": self.seconds, "metrics_length": self.metrics_length})
         self.saved_at = time.monotonic()
 
     def _load(self, name: str, phase: str | None = None) -> dict[str, Any] | None:
-        state = ranks.from_main(lambda: self.folder.load_state(name) if self.folder.has_state(name) else None)
+        state = ranks.from_main(lambda: self.states.load(name) if self.states.has(name) else None)
         if state is None or state.get("phase") != phase:
             return None
         self.earlier_seconds = max(self.earlier_seconds, state["seconds"])

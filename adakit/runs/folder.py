@@ -1,4 +1,4 @@
-"""The run folder: its files, its lock, and the state that resumes it."""
+"""The run folder: its files and its lock."""
 
 import contextlib
 import datetime
@@ -14,12 +14,9 @@ from typing import Any
 
 import filelock
 import tomli_w
-import torch
-from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from adakit.callbacks import Callback
-from adakit.errors import InputError, RunError
+from adakit.errors import InputError
 from adakit.files import PARTIAL_SUFFIX, replacing, write_text
 from adakit.settings import Settings, read_toml
 
@@ -114,6 +111,10 @@ class RunFolder:
             unfinished = f"has not finished. Continue it with: adakit resume {self.path}"
             raise InputError(f"{self.path} {unfinished if self.config.exists() else 'is not a run.'}")
 
+    def read_results(self) -> dict[str, Any]:
+        """Of a finished run, with the folder's path as "run"."""
+        return read_versioned(self.results) | {"run": str(self.path)}
+
     def require_same_inputs(self, fingerprints: Mapping[str, str]) -> None:
         """Notes what the run starts from, and refuses to resume from anything else."""
         if not self.inputs.exists():
@@ -123,28 +124,6 @@ class RunFolder:
         for name, fingerprint in fingerprints.items():
             if saved.get(name) != fingerprint:
                 raise InputError(f"The {name} has changed since {self.path} began. Restore it, or start a new run.")
-
-    def has_state(self, name: str) -> bool:
-        return (self.state / f"{name}.pt").exists()
-
-    def save_state(self, name: str, state: Mapping[str, Any]) -> None:
-        if not all(leaf.sum().isfinite() for leaf in pytree.tree_leaves(state) if isinstance(leaf, Tensor)):
-            raise RunError("Training diverged: the weights overflowed, and were not saved. Try a lower --lr.")
-        with replacing(self.state / f"{name}.pt") as stream:
-            try:
-                torch.save(state, stream)
-            except RuntimeError as error:  # how torch reports a failed write
-                raise error.__context__ if isinstance(error.__context__, OSError) else OSError(error) from None
-
-    def load_state(self, name: str) -> dict[str, Any]:
-        path = self.state / f"{name}.pt"
-        try:
-            return torch.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:
-            raise InputError(f"{path} is damaged, or holds more than tensors.") from error
-
-    def drop_state(self, name: str) -> None:
-        (self.state / f"{name}.pt").unlink(missing_ok=True)
 
 
 class MetricsLog(Callback):

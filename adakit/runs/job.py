@@ -121,7 +121,7 @@ class Job:
 
     def _deliver(self, folder: RunFolder, judge: Judge) -> dict[str, Any]:
         def restore(name: str) -> None:
-            self.network.load_trained_state(folder.load_state(name)["network"])
+            self.network.load_trained_state(self.checkpoints.states.load(name)["network"])
 
         facts = {"synthetic": self.data.synthetic, "warnings": self.warnings, "skipped": self.data.skipped}
         facts |= {"continues": self.settings.from_, "stages": judge.stages()}

@@ -129,7 +129,7 @@ class Model:
         if self.tile:
             scorer = Scorer(Task(self.task), self.classes, free_space_indices(self.card.classes, free_space))
             for item in tracked(images.items, "scoring", len(images), callback):
-                truth = item.truth()
+                truth = torch.from_numpy(item.truth())
                 for window, logits in self._tile_logits(item.picture(images.bit_depth)):
                     scorer.add(logits[None], [truth[window].long()])
         else:

@@ -1,4 +1,4 @@
-"""Starting and resuming runs."""
+"""Starting a run, and going on with one."""
 
 import contextlib
 import functools
@@ -11,15 +11,14 @@ from adakit import ranks
 from adakit.blame import blaming_plugins
 from adakit.callbacks import Callback
 from adakit.devices import explaining_memory, fast_kernels
-from adakit.errors import InputError
 from adakit.randomness import private_generators
 from adakit.registry import registry
-from adakit.runs.folder import RunFolder, read_versioned
+from adakit.runs.folder import RunFolder
 from adakit.runs.job import Job
 from adakit.runs.origin import Origin
 from adakit.runs.processes import on_every_device
 from adakit.runs.setup import with_data
-from adakit.settings import Settings, given_values, load_settings, settings_from
+from adakit.settings import Settings, given_values, settings_from
 
 
 def run(
@@ -31,21 +30,6 @@ def run(
     """
     chosen = run_settings(given_values(config, settings))
     return on_every_device(functools.partial(start, chosen), chosen, callbacks)
-
-
-def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), plugin: Any = ()) -> dict[str, Any]:
-    """Continue a stopped run to the weights that it would have reached. A finished run just returns its results."""
-    folder = RunFolder(Path(run).absolute())
-    if not folder.config.is_file():
-        raise InputError(f"{run} is not a run folder: it has no config.toml.")
-    folder.require_known_format()
-    if not folder.results.exists():
-        settings = load_settings(folder.config, plugin=plugin)
-        return on_every_device(functools.partial(go_on, folder, settings), settings, callbacks)
-    if folder.state.exists():
-        with folder.locked():
-            pass  # releasing the lock clears away what a finished run no longer needs
-    return _finished(folder)
 
 
 def run_settings(values: Mapping[str, Any]) -> Settings:
@@ -73,7 +57,7 @@ def go_on(
 ) -> dict[str, Any]:
     with _training(settings) as held:
         ranks.from_main(lambda: held.enter_context(folder.locked()))
-        if finished := ranks.from_main(lambda: folder.results.exists() and _finished(folder)):
+        if finished := ranks.from_main(lambda: folder.results.exists() and folder.read_results()):
             return finished
         return Job(settings, callbacks, ranks.from_main(folder.backbone_revision)).complete(folder, shared)
 
@@ -83,7 +67,3 @@ def _training(settings: Settings) -> Iterator[contextlib.ExitStack]:
     with blaming_plugins(), explaining_memory(), private_generators(), contextlib.ExitStack() as held:
         held.enter_context(fast_kernels(settings.precision))
         yield held
-
-
-def _finished(folder: RunFolder) -> dict[str, Any]:
-    return read_versioned(folder.results) | {"run": str(folder.path)}

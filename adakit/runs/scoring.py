@@ -44,6 +44,6 @@ def score(
     for indices in ranks.own_share(list(chunks(len(images), size))):
         logits = logits_of(indices)
         require_finite(logits)
-        scorer.add(logits, [images.items[index].truth().long() for index in indices])
+        scorer.add(logits, [torch.from_numpy(images.items[index].truth()).long() for index in indices])
         callback.on_progress(indices.stop)
     return functools.reduce(Scorer.merge, ranks.gathered(scorer))

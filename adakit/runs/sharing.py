@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from adakit.runs.candidates import SOURCE_ONLY
-from adakit.runs.folder import RunFolder
 from adakit.runs.results import ORACLE
+from adakit.runs.states import States
 from adakit.settings import Settings
 from adakit.training.schedule import WARM_UP
 
@@ -23,12 +23,12 @@ class SharedPhases:
         table = {key: value for key, value in settings.as_table().items() if key not in _OF_THE_CANDIDATES}
         options = sorted((key, str(value)) for key, value in settings.set.items() if key.partition(".")[0] in owners)
         data = [inputs.get(name) for name in ("source", "oracle", "frozen trunk")], bool(settings.source_test)
-        self.store = RunFolder(folder / hashlib.sha256(repr((table, options, data)).encode()).hexdigest()[:16])
+        self.store = States(folder / hashlib.sha256(repr((table, options, data)).encode()).hexdigest()[:16])
 
     def get(self, phase: str) -> dict[str, Any] | None:
-        return self.store.load_state(phase) if self.store.has_state(phase) else None
+        return self.store.load(phase) if self.store.has(phase) else None
 
     def put(self, phase: str, state: Mapping[str, Any]) -> None:
         if phase in (WARM_UP, SOURCE_ONLY, ORACLE):
-            self.store.state.mkdir(parents=True, exist_ok=True)
-            self.store.save_state(phase, state)
+            self.store.folder.mkdir(parents=True, exist_ok=True)
+            self.store.save(phase, state)

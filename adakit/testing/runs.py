@@ -12,7 +12,8 @@ import numpy as np
 from adakit.callbacks import Callback
 from adakit.registry import registry
 from adakit.runs.model import load
-from adakit.runs.run import resume, run
+from adakit.runs.resume import resume
+from adakit.runs.run import run
 from adakit.settings import TaskName
 
 BACKBONE, SIZE, SPLIT = "timm:test_resnet", (48, 64), "stage3"

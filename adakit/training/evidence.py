@@ -124,5 +124,6 @@ class AugmentedSample:
 
 
 def classes_in_use(probabilities: Tensor) -> float:
-    """How many equally frequent classes would give the predictions' entropy."""
-    return float(torch.special.entr(probabilities.argmax(1).bincount() / len(probabilities)).sum().exp())
+    """How many equally frequent classes would give the predictions' entropy. Class indices serve as well."""
+    classes = probabilities.argmax(1) if probabilities.ndim > 1 else probabilities
+    return float(torch.special.entr(classes.bincount() / len(classes)).sum().exp())

@@ -6,7 +6,6 @@ import sys
 from typing import Any
 
 import platformdirs
-from torchvision import datasets
 
 from adakit import DataRequest, Dataset, InputError, Sample, unknown
 
@@ -16,6 +15,8 @@ def read(request: DataRequest, root: str | None = None, download: bool = True) -
     reader, name, part = [*request.location.split(":", 2), "", ""][:3]
     if reader != "torchvision":
         return None
+    from torchvision import datasets  # slow, and every reader is asked about every path
+
     known = {each.casefold(): each for each in datasets.__all__ if inspect.isclass(getattr(datasets, each))}
     if name.casefold() not in known:
         raise unknown("torchvision data set", name, known.values())
