@@ -10,7 +10,7 @@ import itertools
 import json
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import timm
 import torch
@@ -146,26 +146,32 @@ def skada(job: argparse.Namespace) -> None:
     net.fit(images, labels.numpy(), sample_domain=torch.where(labels < 0, -1, 1).numpy())
 
 
+def each_adversarial_step(call: Callable[[], None]) -> object:
+    from adakit import Callback
+
+    class Tick(Callback):
+        def on_phase(self, name: str, done: int, total: int) -> None:
+            self.phase = name
+
+        def on_progress(self, done: int) -> None:
+            if self.phase == "adversarial":
+                call()
+
+    return Tick()
+
+
 def adakit(job: argparse.Namespace) -> None:
     import adakit
     from adakit.data import feeds
 
     feeds._DECODED_IN_ALL = 0  # so that every step decodes, as the peers' do and as on a very large data set
 
-    class Tick(adakit.Callback):
-        def on_phase(self, name: str, done: int, total: int) -> None:
-            self.clock = Clock(job) if name == "adversarial" else None
-
-        def on_progress(self, done: int) -> None:
-            if self.clock:
-                self.clock.tick()
-
     with tempfile.TemporaryDirectory() as out:
         adakit.run(
             source=job.source, target=job.target, backbone=f"timm:{job.model}", pretrained=job.pretrained,
             freeze="none", batchnorm="train", image_size=SIZE, loss="grl", disc="mlp", augment="plain",
             batch_size=job.batch, steps=job.steps, warmup_steps=0, validator="source", device=job.device, out=out,
-            callbacks=[Tick()],
+            callbacks=[each_adversarial_step(Clock(job).tick)],
         )  # fmt: skip
 
 

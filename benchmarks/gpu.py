@@ -6,7 +6,6 @@ With --device cpu --steps 2 --size 48x48 --seeds 1 it only shows that the script
 """
 
 import argparse
-import itertools
 import statistics
 import subprocess
 import sys
@@ -15,8 +14,8 @@ import time
 from pathlib import Path
 
 import torch
-from contenders import reversed_gradient
-from measure import spread
+from contenders import each_adversarial_step, reversed_gradient
+from measure import spread, step_seconds
 from torch import nn
 from torch.nn import functional as F
 from torchvision.models import vgg
@@ -24,24 +23,6 @@ from torchvision.models import vgg
 import adakit
 
 HERE, BATCH, CLASSES = Path(__file__).parent, 8, 11
-
-
-class Stamps(adakit.Callback):
-    """When each of the adversarial steps ended."""
-
-    def __init__(self) -> None:
-        self.phase, self.times = "", []
-
-    def on_phase(self, name: str, done: int, total: int) -> None:
-        self.phase = name
-
-    def on_progress(self, done: int) -> None:
-        if self.phase == "adversarial":
-            self.times.append(time.monotonic())
-
-
-def step_seconds(times: list[float]) -> float:
-    return statistics.mean(end - start for start, end in itertools.pairwise(times[len(times) // 4 :]))
 
 
 def plain_fcn(size: list[int], steps: int, device: str) -> float:
@@ -88,12 +69,13 @@ def main() -> None:
     }  # fmt: skip
     plain = plain_fcn(list(map(int, given.size.split("x"))), min(40, given.steps), given.device)
     for precision in ("fp32", "bf16"):
-        scores, stamps = [], [Stamps() for _ in range(given.seeds)]
+        scores, stamps = [], [[] for _ in range(given.seeds)]
         for seed, own in enumerate(stamps):
+            stamp = each_adversarial_step(lambda ends=own: ends.append(time.monotonic()))
             with tempfile.TemporaryDirectory() as out:
-                results = adakit.run(**settings, precision=precision, seed=seed, out=out, callbacks=[own])
+                results = adakit.run(**settings, precision=precision, seed=seed, out=out, callbacks=[stamp])
             scores.append(results["adapted"]["target"])
-        ratio = plain / statistics.median(step_seconds(own.times) for own in stamps)
+        ratio = plain / statistics.median(map(step_seconds, stamps))
         print(f"FCN-VGG16, {precision}: {ratio:.2f} times the plain loop's speed, mIoU {spread(scores)}", flush=True)
 
 

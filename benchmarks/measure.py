@@ -1,5 +1,6 @@
 """Runs commands as a user would, and measures them."""
 
+import itertools
 import json
 import os
 import statistics
@@ -39,6 +40,11 @@ def contender(python: str, *arguments: object, **options: object) -> tuple[list[
         output.seek(0)
         *lines, last = map(json.loads, output)
     return lines, last["gpu_gigabytes"] or cost.gigabytes
+
+
+def step_seconds(ends: list[float]) -> float:
+    """The median step, from when each ended. The first quarter only warms things up."""
+    return statistics.median(end - start for start, end in itertools.pairwise(ends[len(ends) // 4 :]))
 
 
 def spread(values: list[float]) -> str:

@@ -9,7 +9,6 @@ import argparse
 import itertools
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import timm
 import torch
-from measure import contender
+from measure import contender, step_seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 PEERS = ("pytorch_adapt", "skada")
@@ -70,8 +69,7 @@ def main() -> None:
             for each in ("adakit", "bare", "plain", *PEERS):
                 python = arguments.python if each in PEERS else sys.executable
                 lines, gigabytes = contender(python, each, model, *folders, **settings)
-                ends = [line["seconds"] for line in lines[len(lines) // 4 :]]  # the first steps warm things up
-                step = steps[each] = statistics.median(end - start for start, end in itertools.pairwise(ends))
+                step = steps[each] = step_seconds([line["seconds"] for line in lines])
                 figures = f"{step:.3g} s | {step / steps['adakit']:.2f} | {gigabytes:.2f} GB"
                 print(f"| {model} | {each} | {figures} | {operations / step / rate:.0%} |", flush=True)
 
