@@ -1,6 +1,6 @@
 """Gradual against direct adaptation at equal steps: day to night scenes, and digits turned to 60 degrees.
 
-Usage: python benchmarks/gradual.py DATA [--seeds N]
+Usage: python benchmarks/gradual.py DATA [--seeds N] [--only scenes|digits]
 """
 
 import argparse
@@ -32,13 +32,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", choices=("scenes", "digits"))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         paths = {
-            "scenes": (["scenes:overcast", "scenes:evening", "scenes:night"], {"image_size": "24x36", "steps": 400}),
+            "scenes": (["scenes:overcast", "scenes:dusk", "scenes:night"], {"image_size": "24x36", "steps": 400}),
             "digits": (turned_digits(arguments.data / "digits/mnist.npz", Path(name)), {"steps": 700}),
         }
-        for title, ((source, *between, target), own) in paths.items():
+        for title in [arguments.only] if arguments.only else paths:
+            (source, *between, target), own = paths[title]
             data = {"source": source, "target": target, "target_test": target}
             for way, via in (("direct", []), ("gradual", between)):
                 runs = [

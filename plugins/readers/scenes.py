@@ -1,4 +1,4 @@
-"""Synthetic street scenes: 20 places with free-space masks, under four kinds of light."""
+"""Synthetic street scenes: 20 places with free-space masks, under five kinds of light."""
 
 import functools
 
@@ -15,6 +15,7 @@ _LIGHTS = {
     "overcast": ((190, 195, 200), (1.0, 1.0, 1.0), 1.0, 0.0, 0.01, 0.0),
     "sunny": ((90, 150, 235), (1.3, 1.2, 1.0), 1.15, 0.55, 0.01, 0.1),
     "evening": ((250, 200, 180), (0.8, 0.55, 0.45), 1.15, 0.3, 0.02, 0.7),
+    "dusk": ((110, 120, 170), (0.55, 0.55, 0.63), 1.15, 0.15, 0.02, 0.25),  # halfway from overcast to night
     "night": ((60, 70, 140), (0.3, 0.3, 0.4), 1.3, 0.3, 0.03, 0.5),
 }
 
@@ -72,7 +73,8 @@ def _scene(name: str) -> tuple[np.ndarray, np.ndarray]:
         paint(box(left, horizon - height, width, height), colour)
         for x in np.arange(left + 0.02, left + width - 0.03, place.uniform(0.04, 0.08)):
             for y in np.arange(horizon - height + 0.03, horizon - 0.05, 0.08):
-                paint(box(x, y, 0.02, 0.04), (255, 240, 150) if light == "night" else colour // 2)
+                lamp = light == "night" or (light == "dusk" and frame.random() < 0.5)
+                paint(box(x, y, 0.02, 0.04), (255, 240, 150) if lamp else colour // 2)
         left += width + place.uniform(0, 0.06)
     for depth in np.sort(frame.uniform(0.15, 0.7, frame.integers(0, 4))):
         x, y = vanishing + depth * frame.uniform(-0.5, 0.3), horizon + depth * 0.5
