@@ -47,7 +47,7 @@ def plain_fcn(size: list[int], steps: int, device: str) -> float:
         optimiser.zero_grad()
         loss.item()
         times.append(time.monotonic())
-    return step_seconds(times)
+    return step_seconds(times, statistics.mean)
 
 
 def main() -> None:
@@ -75,7 +75,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as out:
                 results = adakit.run(**settings, precision=precision, seed=seed, out=out, callbacks=[stamp])
             scores.append(results["adapted"]["target"])
-        ratio = plain / statistics.median(map(step_seconds, stamps))
+        # adakit's steps do not wait for the GPU, so only their mean says how fast it works.
+        ratio = plain / statistics.median(step_seconds(own, statistics.mean) for own in stamps)
         print(f"FCN-VGG16, {precision}: {ratio:.2f} times the plain loop's speed, mIoU {spread(scores)}", flush=True)
 
 

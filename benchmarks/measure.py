@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -42,9 +43,9 @@ def contender(python: str, *arguments: object, **options: object) -> tuple[list[
     return lines, last["gpu_gigabytes"] or cost.gigabytes
 
 
-def step_seconds(ends: list[float]) -> float:
-    """The median step, from when each ended. The first quarter only warms things up."""
-    return statistics.median(end - start for start, end in itertools.pairwise(ends[len(ends) // 4 :]))
+def step_seconds(ends: list[float], average: Callable = statistics.median) -> float:
+    """A step's time, from when each ended. The first quarter only warms things up."""
+    return average(end - start for start, end in itertools.pairwise(ends[len(ends) // 4 :]))
 
 
 def spread(values: list[float]) -> str:

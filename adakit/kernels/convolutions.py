@@ -51,19 +51,19 @@ def fast_convolutions() -> Iterator[None]:
 def _forward(original: Any, keys: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     if not _tiles_pay(maps, weight, _Layout(*rest), channels=256, pixels=768):
         return original(keys, maps, weight, bias, *rest)
-    out = winograd.convolve(_last(maps), _last(weight))
-    return _second(out if bias is None else out.add_(bias))
+    out = winograd.convolve(_nhwc(maps), _nhwc(weight))
+    return _nchw(out if bias is None else out.add_(bias))
 
 
 def _backward(original: Any, keys: Any, gradient: Tensor, maps: Tensor, weight: Tensor, *rest: Any) -> Any:
     layout, wanted = _Layout(*rest[1:-1]), rest[-1]
     found: list[Tensor | None] = [None, None, None]
     if wanted[0] and _tiles_pay(maps, weight, layout, channels=256, pixels=768):
-        found[0] = _second(winograd.convolve(_last(gradient), _last(weight.transpose(0, 1)).flip(1, 2)))
+        found[0] = _nchw(winograd.convolve(_nhwc(gradient), _nhwc(weight.transpose(0, 1)).flip(1, 2)))
     if wanted[1] and _tiles_pay(maps, weight, layout, channels=64, pixels=512):
-        found[1] = _second(winograd.filter_gradient(_last(maps), _last(gradient)))
+        found[1] = _nchw(winograd.filter_gradient(_nhwc(maps), _nhwc(gradient)))
     elif wanted[1] and _is_large(maps, weight, layout) and weight.numel() > _SMALL_FILTERS:
-        found[1] = _second(_filter_gradient(_last(maps), _last(gradient), weight.shape[2:], layout))
+        found[1] = _nchw(_filter_gradient(_nhwc(maps), _nhwc(gradient), weight.shape[2:], layout))
     if wanted[2] and found[1] is not None:
         found[2] = gradient.sum((0, 2, 3))
     left = [wants and own is None for wants, own in zip(wanted, found, strict=True)]
@@ -90,7 +90,7 @@ def _tiles_pay(maps: Tensor, weight: Tensor, layout: _Layout, channels: int, pix
     same_size = weight.shape[2:] == (3, 3) and layout.stride == layout.padding == [1, 1]
     if not (same_size and _is_large(maps, weight, layout)):
         return False
-    covered, places = math.prod(winograd.tiles(_last(maps))), math.prod(maps.shape[2:])
+    covered, places = math.prod(winograd.tiles(_nhwc(maps))), math.prod(maps.shape[2:])
     fits = covered * winograd.TILE**2 <= 1.5 * places
     return fits and min(weight.shape[:2]) >= channels and len(maps) * places >= pixels
 
@@ -107,9 +107,9 @@ def _filter_gradient(maps: Tensor, gradient: Tensor, size: torch.Size, layout: _
     return total.view(-1, *size, channels)
 
 
-def _last(tensor: Tensor) -> Tensor:
+def _nhwc(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 2, 3, 1)
 
 
-def _second(tensor: Tensor) -> Tensor:
+def _nchw(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 3, 1, 2)
