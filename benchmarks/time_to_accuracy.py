@@ -33,7 +33,7 @@ def main() -> None:
             print(f"adakit, seed {seed}: {scores[-1]:.1f} in {costs[-1]:.0f} s", flush=True)
     if scores[0] < GOAL:
         raise SystemExit(f"adakit did not pass {GOAL}.")
-    budget = {"seconds": 10 * costs[0], "score_every": 5 * costs[0]}
+    budget = {"seconds": 10 * costs[0], "score_every": 2.5 * costs[0]}
     lines, _ = contender(arguments.python, arguments.peer, MODEL, source, target, "--pretrained", batch=32, **budget)
     for line in lines:
         if "accuracy" in line:
