@@ -7,6 +7,7 @@ PYTHON is as for peers.py. Only the peer's training counts against it, while ada
 
 import argparse
 import json
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -31,8 +32,8 @@ def main() -> None:
             costs.append(measured("run", *flags, "--seed", seed, "--out", out, cache=Path(name, "cache")).seconds)
             scores.append(json.loads((out / "results.json").read_text())["delivered"]["target"])
             print(f"adakit, seed {seed}: {scores[-1]:.1f} in {costs[-1]:.0f} s", flush=True)
-    if scores[0] < GOAL:
-        raise SystemExit(f"adakit did not pass {GOAL}.")
+    if statistics.mean(scores) < GOAL:
+        raise SystemExit(f"adakit did not pass {GOAL} on average.")
     budget = {"seconds": 10 * costs[0], "score_every": 2.5 * costs[0]}
     lines, _ = contender(arguments.python, arguments.peer, MODEL, source, target, "--pretrained", batch=32, **budget)
     for line in lines:

@@ -12,6 +12,7 @@ from torch import nn
 
 import adakit
 from adakit.data.feeds import ImageFeed
+from adakit.runs.states import States
 from adakit.tasks import Scorer, Task
 from adakit.training.network import Network
 
@@ -58,13 +59,13 @@ def test_the_number_of_workers_changes_no_weight(train):
 def test_source_only_never_sees_a_target_image(train, tmp_path, monkeypatch, augment):
     """Its weights and BatchNorm statistics are the same whatever the target is."""
     saved = []
-    original = adakit.runs.folder.States.save
+    original = States.save
 
     def spy(self, name, state):
         saved.append({key: value.clone() for key, value in state["network"].items()})
         original(self, name, state)
 
-    monkeypatch.setattr(adakit.runs.folder.States, "save", spy)
+    monkeypatch.setattr(States, "save", spy)
     night = class_folders(tmp_path / "night", seed=9, gain=0.2)
     train(**RESNET, augment=augment)
     train(**RESNET, augment=augment, target=night, target_labelled=night)
