@@ -6,7 +6,7 @@ from adakit.cli import main
 
 
 def launch() -> None:
-    # Torch and its kin leave a million lasting objects, which every full collection and the exit would walk again.
+    # Torch and its kin leave very many lasting objects, which every full collection and the exit would walk again.
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)
     try:

@@ -13,7 +13,7 @@ _TILES_AT_ONCE = 512
 
 
 def _transforms() -> list[Tensor]:
-    points = torch.tensor([0, 1, -1, 2, -0.5], dtype=torch.float64)  # these round the least
+    points = torch.tensor([0, 1, -1, 2, -0.5], dtype=torch.float64)  # small ones, which round little
 
     def powers(count: int) -> Tensor:  # the last row is the point at infinity
         return torch.cat([torch.linalg.vander(points, N=count), torch.eye(count)[-1:]])
