@@ -1,6 +1,7 @@
 """adakit's built-in components. They are found through the `adakit` entry point, like anyone's."""
 
 from adakit import Register, hookimpl
+from adakit_plugins.readers import adakit_datasets as adakit_datasets
 
 _CLASSIFICATION, _SEGMENTATION = ("classification",), ("segmentation",)
 
@@ -97,23 +98,3 @@ def adakit_augmentations(register: Register) -> None:
 @hookimpl
 def adakit_callbacks(register: Register) -> None:
     register("tensorboard", _lazy("tensorboard:TensorBoard"), "Curves in RUN/tensorboard (extra: tensorboard)")
-
-
-@hookimpl
-def adakit_datasets(register: Register) -> None:
-    for name, priority, summary in (
-        ("scenes", 90, "scenes:LIGHT, synthetic streets: overcast, sunny, evening or night"),
-        ("torchvision", 90, "torchvision:NAME, a data set of torchvision"),
-        ("npz", 80, "NumPy arrays of images, with labels or masks"),
-        ("video", 80, "Frames of a video file (extra: opencv)"),
-        ("lists", 80, "List files and CSV"),
-        ("robotcar", 70, "An Oxford RobotCar traversal, with places from position (extra: opencv)"),
-        ("cityscapes", 70, "Cityscapes and ACDC"),
-        ("kitti", 70, "KITTI road"),
-        ("voc", 70, "Pascal VOC segmentation"),
-        ("labelme", 60, "LabelMe polygons"),
-        ("coco", 50, "COCO JSON (extra: coco)"),
-        ("masks", 20, "Images with masks"),
-        ("folders", 0, "Class folders, or unlabelled images"),
-    ):
-        register(name, _lazy(f"readers.{name}:read"), summary, priority=priority)

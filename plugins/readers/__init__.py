@@ -1,1 +1,23 @@
 """Built-in readers."""
+
+from adakit import Register, hookimpl
+
+
+@hookimpl
+def adakit_datasets(register: Register) -> None:
+    for name, priority, summary in (
+        ("scenes", 90, "scenes:LIGHT, synthetic streets: overcast, sunny, evening or night"),
+        ("torchvision", 90, "torchvision:NAME, a data set of torchvision"),
+        ("npz", 80, "NumPy arrays of images, with labels or masks"),
+        ("video", 80, "Frames of a video file (extra: opencv)"),
+        ("lists", 80, "List files and CSV"),
+        ("robotcar", 70, "An Oxford RobotCar traversal, with places from position (extra: opencv)"),
+        ("cityscapes", 70, "Cityscapes and ACDC"),
+        ("kitti", 70, "KITTI road"),
+        ("voc", 70, "Pascal VOC segmentation"),
+        ("labelme", 60, "LabelMe polygons"),
+        ("coco", 50, "COCO JSON (extra: coco)"),
+        ("masks", 20, "Images with masks"),
+        ("folders", 0, "Class folders, or unlabelled images"),
+    ):
+        register(name, f"{__name__}.{name}:read", summary, priority=priority)
