@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from adakit.blame import blaming_plugins
-from adakit.cli import listing, plugins, sharing, training, using
+from adakit.cli import checking, listing, plugins, sharing, training, using
 from adakit.errors import InputError, RunError, unknown
 
 
@@ -56,7 +56,7 @@ def main(context: click.Context) -> None:
 
 
 for command in (
-    training.run, training.resume, training.sweep, using.evaluate, using.predict, using.check, sharing.export,
+    training.run, training.resume, training.sweep, using.evaluate, using.predict, checking.check, sharing.export,
     sharing.report, plugins.list_plugins, plugins.new_plugin, listing.splits, listing.cache,
 ):  # fmt: skip
     main.add_command(command)

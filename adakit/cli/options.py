@@ -10,6 +10,7 @@ from click.shell_completion import CompletionItem
 from adakit.registry import registry
 from adakit.settings import FIELDS, is_repeatable
 
+READING = ("bit_depth", "skip_unreadable", "workers", "set", "plugin")  # of every command that reads images
 _KINDS = {"disc": "discriminator", "augment": "augmentation"}
 
 
