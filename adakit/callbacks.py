@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from adakit import kernels
+
 T = TypeVar("T")
 
 
@@ -23,30 +25,36 @@ class Callback:
     def on_finish(self, results: Mapping[str, Any]) -> None:
         """The run folder is complete; `results` is what results.json holds."""
 
+    def on_end(self) -> None:
+        """The last call, however the work has ended: the place to close what `on_start` opened."""
+
 
 class Callbacks(Callback):
     def __init__(self, members: Sequence[Callback] = ()) -> None:
         self.members = list(members)
 
     def on_start(self, folder: Path) -> None:
-        for member in self.members:
-            member.on_start(folder)
+        self._tell("on_start", folder)
 
     def on_phase(self, name: str, done: int, total: int) -> None:
-        for member in self.members:
-            member.on_phase(name, done, total)
+        self._tell("on_phase", name, done, total)
 
     def on_progress(self, done: int) -> None:
-        for member in self.members:
-            member.on_progress(done)
+        self._tell("on_progress", done)
 
     def on_step(self, phase: str, step: int, values: Mapping[str, float]) -> None:
-        for member in self.members:
-            member.on_step(phase, step, values)
+        self._tell("on_step", phase, step, values)
 
     def on_finish(self, results: Mapping[str, Any]) -> None:
-        for member in self.members:
-            member.on_finish(results)
+        self._tell("on_finish", results)
+
+    def on_end(self) -> None:
+        self._tell("on_end")
+
+    def _tell(self, event: str, *arguments: Any) -> None:
+        with kernels.using(fast=False):  # a callback may run a model of its own
+            for member in self.members:
+                getattr(member, event)(*arguments)
 
 
 def tracked(items: Iterable[T], name: str, total: int, callback: Callback) -> Iterator[T]:

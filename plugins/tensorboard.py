@@ -10,6 +10,7 @@ from adakit import Callback, require
 class TensorBoard(Callback):
     def __init__(self) -> None:
         self.writers = require("torch.utils.tensorboard", "tensorboard", "--callback tensorboard")
+        self.writer: Any = None
 
     def on_start(self, folder: Path) -> None:
         self.writer = self.writers.SummaryWriter(str(folder / "tensorboard"), flush_secs=10)
@@ -18,5 +19,6 @@ class TensorBoard(Callback):
         for name, value in values.items():
             self.writer.add_scalar(f"{name}/{phase}", value, step)
 
-    def on_finish(self, results: Mapping[str, Any]) -> None:
-        self.writer.close()
+    def on_end(self) -> None:
+        if self.writer:
+            self.writer.close()

@@ -14,12 +14,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from adakit import kernels
 from adakit.kernels import winograd
 
 _LEAST_PRODUCTS = 2**27
 _MOST_VALUES_AN_IMAGE = 2**24  # the temporaries hold several times as many
 _SMALL_FILTERS, _ROWS_AT_ONCE = 2**16, 2048
 _in_use = threading.Lock()
+_kept_alive: dict[str, Any] = {}  # another thread may be entering a kernel just as it is withdrawn
 
 
 class _Layout(NamedTuple):
@@ -33,7 +35,13 @@ class _Layout(NamedTuple):
 
 @contextlib.contextmanager
 def fast_convolutions() -> Iterator[None]:
-    """They stand in below autograd, so that models, hooks and higher derivatives see no change."""
+    """For this thread. They stand in below autograd, so that models, hooks and higher derivatives see no change."""
+    with _registered(), kernels.using(fast=True):
+        yield
+
+
+@contextlib.contextmanager
+def _registered() -> Iterator[None]:
     if not _in_use.acquire(blocking=False):  # a run may start another
         yield
         return
@@ -41,11 +49,16 @@ def fast_convolutions() -> Iterator[None]:
     try:
         for name, ours in (("convolution", _forward), ("convolution_backward", _backward)):
             original = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
-            library.impl(name, functools.partial(ours, original), "CPU", with_keyset=True)
+            library.impl(name, functools.partial(_if_wanted, ours, original), "CPU", with_keyset=True)
+            _kept_alive[name] = torch.library.get_kernel(f"aten::{name}", "CPU")
         yield
     finally:
         del library  # which brings torch's kernels back
         _in_use.release()
+
+
+def _if_wanted(ours: Any, original: Any, *arguments: Any) -> Any:
+    return ours(original, *arguments) if kernels.wanted.get() else original(*arguments)
 
 
 def _forward(original: Any, keys: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:

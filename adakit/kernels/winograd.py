@@ -4,6 +4,8 @@ Each 6x6 tile of a map, and each filter, is evaluated at 36 points. There the co
 Maps are N x H x W x C.
 """
 
+import functools
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,7 +14,9 @@ TILE, _SPAN = 4, 6
 _TILES_AT_ONCE = 512
 
 
+@functools.cache
 def _transforms() -> list[Tensor]:
+    """For inputs, filters and outputs. Made on first use: an import runs under the caller's modes."""
     points = torch.tensor([0, 1, -1, 2, -0.5], dtype=torch.float64)  # small ones, which round little
 
     def powers(count: int) -> Tensor:  # the last row is the point at infinity
@@ -22,32 +26,31 @@ def _transforms() -> list[Tensor]:
     return [torch.kron(each, each).float() for each in along_a_side]
 
 
-with torch.device("cpu"):
-    _INPUTS, _FILTERS, _OUTPUTS = _transforms()
-
-
 def tiles(maps: Tensor) -> tuple[int, int]:
     return -(-maps.shape[1] // TILE), -(-maps.shape[2] // TILE)
 
 
 def convolve(maps: Tensor, filters: Tensor) -> Tensor:
     """`filters` is outputs x 3 x 3 x inputs."""
+    of_inputs, of_filters, of_outputs = _transforms()
     (rows, columns), step = tiles(maps), _images_at_once(maps)
-    filters = torch.bmm(_FILTERS.expand(len(filters), -1, -1), filters.flatten(1, 2).contiguous()).permute(1, 2, 0)
+    filters = torch.bmm(of_filters.expand(len(filters), -1, -1), filters.flatten(1, 2).contiguous()).permute(1, 2, 0)
     whole = maps.new_empty(len(maps), rows, TILE, columns, TILE, filters.shape[2])
     for part, out in zip(maps.split(step), whole.split(step), strict=True):
-        products = _at_points(part, _INPUTS, margin=1) @ filters
-        values = (_OUTPUTS.T @ products.flatten(1)).view(TILE, TILE, len(part), rows, columns, -1)
+        products = _at_points(part, of_inputs, margin=1) @ filters
+        values = (of_outputs.T @ products.flatten(1)).view(TILE, TILE, len(part), rows, columns, -1)
         out.copy_(values.permute(2, 3, 0, 4, 1, 5))
     return whole.flatten(3, 4).flatten(1, 2)[:, : maps.shape[1], : maps.shape[2]].contiguous()
 
 
 def filter_gradient(maps: Tensor, gradient: Tensor) -> Tensor:
     """From the gradient of `convolve`'s output."""
+    of_inputs, of_filters, of_outputs = _transforms()
     total, step = maps.new_empty(_SPAN**2, gradient.shape[3], maps.shape[3]), _images_at_once(maps)
     for number, (part, own) in enumerate(zip(maps.split(step), gradient.split(step), strict=True)):
-        total.baddbmm_(_at_points(own, _OUTPUTS, margin=0).mT, _at_points(part, _INPUTS, margin=1), beta=min(number, 1))
-    return (_FILTERS.T @ total.flatten(1)).view(3, 3, *total.shape[1:]).permute(2, 0, 1, 3).contiguous()
+        gradients, inputs = _at_points(own, of_outputs, margin=0), _at_points(part, of_inputs, margin=1)
+        total.baddbmm_(gradients.mT, inputs, beta=min(number, 1))
+    return (of_filters.T @ total.flatten(1)).view(3, 3, *total.shape[1:]).permute(2, 0, 1, 3).contiguous()
 
 
 def _images_at_once(maps: Tensor) -> int:
