@@ -21,6 +21,7 @@ from .errors import UnsuitableFeatures as UnsuitableFeatures
 from .errors import require as require
 from .errors import unknown as unknown
 from .features import FeatureSpec as FeatureSpec
+from .features import average_pool as average_pool
 from .hookspecs import Register as Register
 from .hookspecs import hookimpl as hookimpl
 from .ranks import joint as joint

@@ -1,16 +1,18 @@
 """What crosses a cut in a network.
 
 Features are a tensor or, where skips and sizes cross too, a nested tuple. The first floating-point tensor in it is
-the main one: the output of the module that was cut.
+the main one: the output of the module that was cut. Of a dictionary with the key "out", as torchvision's segmenters
+and their backbones return, it is that entry.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils import _pytree as pytree
 
 Features: TypeAlias = Any
@@ -18,7 +20,10 @@ Layout = Literal["NC", "NLC", "NCHW", "NHWC"]
 _MAX_PREFIX_TOKENS = 9
 
 
-def _main_index(leaves: list[Any]) -> int:
+def _main_index(features: Features, leaves: list[Any]) -> int:
+    output = features[0] if isinstance(features, tuple) else features
+    if isinstance(output, Mapping) and isinstance(output.get("out"), Tensor):
+        return next(i for i, leaf in enumerate(leaves) if leaf is output["out"])
     return next(i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and leaf.is_floating_point())
 
 
@@ -26,15 +31,22 @@ def main_tensor(features: Features) -> Tensor:
     if isinstance(features, Tensor):
         return features
     leaves = pytree.tree_leaves(features)
-    return leaves[_main_index(leaves)]
+    return leaves[_main_index(features, leaves)]
 
 
 def with_main(features: Features, tensor: Tensor) -> Features:
     if isinstance(features, Tensor):
         return tensor
     leaves, structure = pytree.tree_flatten(features)
-    leaves[_main_index(leaves)] = tensor
+    leaves[_main_index(features, leaves)] = tensor
     return pytree.tree_unflatten(leaves, structure)
+
+
+def average_pool(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Adaptive average pooling on any device. MPS has it only where `size` divides the maps' own."""
+    if maps.is_cpu or maps.is_cuda or (maps.shape[-2] % size[0], maps.shape[-1] % size[1]) == (0, 0):
+        return F.adaptive_avg_pool2d(maps, size)
+    return F.adaptive_avg_pool2d(maps.cpu(), size).to(maps.device)
 
 
 @dataclass(frozen=True)

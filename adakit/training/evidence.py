@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from adakit.data.feeds import Feed, ImageFeed, chunks
-from adakit.features import Features, main_tensor
+from adakit.features import Features, average_pool, main_tensor
 from adakit.randomness import reseed
 from adakit.tasks import upsampled
 from adakit.training.network import Network
@@ -76,7 +76,7 @@ def observe(network: Network, feed: Feed, images: int | None = None) -> Observat
             chances, rows, *truth = (each.permute(0, 2, 3, 1).flatten(0, 2)[kept] for each in maps)
             reference, pooled, labels = rows, features.mean((2, 3)), truth[0][:, 0] if truth else None
         else:
-            rows = (F.adaptive_avg_pool2d(features, 2) if features.shape[-2:] != (1, 1) else features).flatten(1)
+            rows = (average_pool(features, (2, 2)) if features.shape[-2:] != (1, 1) else features).flatten(1)
             pooled = reference = rows if frozen is None else frozen.cpu()
         seen.append((chances, rows, reference, pooled, torch.empty(0) if labels is None else labels.cpu()))
     return Observation(*(torch.cat(column) for column in zip(*seen, strict=True)))

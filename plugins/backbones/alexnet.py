@@ -1,17 +1,35 @@
 """AlexNet, the paper's classifier."""
 
-from torch import nn
+from torch import Tensor, nn
 from torchvision import models
 
-from adakit import Backbone, BackboneRequest, Preprocessing, Recipe, downloading, load_weights, read_weights
+from adakit import (
+    Backbone,
+    BackboneRequest,
+    Preprocessing,
+    Recipe,
+    average_pool,
+    downloading,
+    load_weights,
+    read_weights,
+)
 
 _LAYER_ENDS = ("features.2", "features.5", "features.7", "features.9", "features.12", "classifier.2", "classifier.5")
 SPLIT_POINTS = {f"layer{number}": path for number, path in enumerate(_LAYER_ENDS, 1)}
+_POOLED_SIZE = (6, 6)
 _LOADED = ("features", "classifier.1", "classifier.4")
+
+
+class _Pool(nn.Module):
+    """Stands in for torchvision's, which MPS lacks for most image sizes."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return average_pool(maps, _POOLED_SIZE)
 
 
 def build(request: BackboneRequest) -> Backbone:
     model = models.alexnet(num_classes=request.classes)
+    model.avgpool = _Pool()
     if request.pretrained:
         if request.weights:
             state = read_weights(request.weights)
