@@ -2,10 +2,12 @@
 
 import gc
 
+from adakit.allocator import reuse_freed_memory
 from adakit.cli import main
 
 
 def launch() -> None:
+    reuse_freed_memory()
     # Torch and its kin leave very many lasting objects, which every full collection and the exit would walk again.
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)

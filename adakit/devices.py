@@ -1,27 +1,40 @@
-"""Choosing the device, and preparing the process for training on it."""
+"""Choosing the device, and training on it."""
 
 import contextlib
-import ctypes
-import platform
+import logging
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from adakit.blame import blaming_plugins
 from adakit.errors import InputError, RunError
+from adakit.guest import as_guest
 from adakit.kernels.convolutions import fast_convolutions
+from adakit.randomness import private_generators
+from adakit.ranks import together
+
+log = logging.getLogger("adakit")
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    """With "auto", the accelerator that torch was built for if it works, and else the CPU."""
+    if name != "auto":
+        return _working_device(name)
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        try:
+            return _working_device(accelerator.type)
+        except InputError as error:
+            log.warning("%s. Using the CPU.", str(error).rstrip("."))
+    return torch.device("cpu")
+
+
+def _working_device(name: str) -> torch.device:
     try:
         device = torch.device(name)
         torch.ones(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"Cannot use --device {name}: {str(error).splitlines()[0]}") from error
-    if device.type == "cpu":
-        _reuse_freed_memory()
+        raise InputError(f"Cannot use --device {name}: {_first_line(error)}") from error
     return device
 
 
@@ -31,29 +44,48 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def can_compile(device: torch.device, required: bool) -> bool:
+    """Found by trying: torch.compile needs a C compiler and, for a GPU, Triton, and misses them only at first use."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(2, device=device))
+    except RuntimeError as error:
+        if required:
+            raise InputError(f"--compile does not work on this machine: {_first_line(error)}") from error
+        log.info("Training without compiling, which does not work on this machine: %s", _first_line(error))
+        return False
+    return True
+
+
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy to a GPU does not wait for the work already queued there."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 @contextlib.contextmanager
-def fast_kernels(precision: str) -> Iterator[None]:
-    """TF32 and faster convolutions, unless fp32 is asked for. The caller's choices come back afterwards."""
-    before, fast = torch.backends.cuda.matmul.allow_tf32, precision != "fp32"
-    avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # with other instructions the gain is unmeasured
-    torch.backends.cuda.matmul.allow_tf32 = fast
-    try:
-        with (
-            torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, benchmark=fast, allow_tf32=fast),
-            fast_convolutions() if fast and avx2 else contextlib.nullcontext(),
-        ):
-            yield
-    finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+def training_on(name: str, precision: str) -> Iterator[torch.device]:
+    """What all training runs inside. Gives the device."""
+    with as_guest(), blaming_plugins(), _explaining_memory(), together():
+        device = choose_device(name)
+        with private_generators(device), _fast_kernels(device, fast=precision != "fp32"):
+            yield device
 
 
 @contextlib.contextmanager
-def explaining_memory() -> Iterator[None]:
+def _fast_kernels(device: torch.device, fast: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as changes:
+        if device.type == "cuda":
+            cudnn = torch.backends.cudnn
+            torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = fast  # `as_guest` puts these back
+            changes.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            # Kernels that are chosen by timing differ from one run to the next.
+            cudnn.benchmark = fast and not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+        elif device.type == "cpu" and fast and torch.backends.cpu.get_cpu_capability() == "AVX2":
+            changes.enter_context(fast_convolutions())  # with other instructions the gain is unmeasured
+        yield
+
+
+@contextlib.contextmanager
+def _explaining_memory() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -64,11 +96,5 @@ def explaining_memory() -> Iterator[None]:
         ) from error
 
 
-def _reuse_freed_memory() -> None:
-    """glibc hands large blocks back to the system, so each step would fault all its activations in again."""
-    if platform.libc_ver()[0] == "glibc":
-        largest_fast_bin, trim_threshold, mmap_threshold = 1, -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(largest_fast_bin, 0)  # scraps in those bins keep large free blocks from merging
-        libc.mallopt(trim_threshold, 2**30)
-        libc.mallopt(mmap_threshold, 2**28)
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -5,9 +5,12 @@ import functools
 import hashlib
 import random
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 import numpy as np
 import torch
+
+_accelerator_is_private = ContextVar("accelerator_is_private", default=False)
 
 
 def seed_from(*keys: object) -> int:
@@ -15,26 +18,30 @@ def seed_from(*keys: object) -> int:
 
 
 def reseed(*keys: object) -> None:
-    """Seed every global generator that a plugin might draw from."""
+    """Seed every global generator that a plugin might draw from. Only for use inside `private_generators`."""
     seed = seed_from(*keys)
     random.seed(seed)
     np.random.seed(seed)
-    if torch.accelerator.is_available():
+    if _accelerator_is_private.get():
         torch.manual_seed(seed)
-    else:  # far cheaper: `manual_seed` queues a call for each kind of device
+    else:
         torch.default_generator.manual_seed(seed)
 
 
 @contextlib.contextmanager
-def private_generators() -> Iterator[None]:
-    """Leaves the caller's random streams where they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+def private_generators(device: torch.device | None = None) -> Iterator[None]:
+    """Leaves the caller's random streams where they were: Python's, NumPy's, the CPU's and those of `device`'s kind.
+
+    Work on the CPU never touches an accelerator, whose driver may be installed and yet unusable.
+    """
+    kind = device.type if device else "cpu"
+    accelerators = range(torch.get_device_module(kind).device_count() if kind != "cpu" else 0)
+    with contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+        restore.callback(_accelerator_is_private.reset, _accelerator_is_private.set(bool(accelerators)))
+        restore.enter_context(torch.random.fork_rng(accelerators, device_type=kind))
+        yield
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,6 +1,8 @@
 """What the processes of a run on several devices share. With one process, each of these does nothing."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import datetime
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -9,14 +11,54 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 T = TypeVar("T")
+# The others wait while the first validates, saves and reports. A process that dies ends the wait at once.
+_LONGEST_WAIT = datetime.timedelta(days=7)
+# Carries Python objects, and is None while this process works alone. Not per thread: a GPU's backward pass has its own.
+_messages: Any = None
+
+
+def have_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Shares the work with the other processes of torch's default group, if there is one.
+
+    They wait for each other on the CPU, through gloo: NCCL would give up on a long wait, and not notice a death.
+    """
+    if not have_group():
+        yield
+        return
+    group = distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    try:
+        with _messages_through(group):
+            yield
+    finally:
+        distributed.destroy_process_group(group)
+
+
+def alone() -> contextlib.AbstractContextManager[None]:
+    """For work that the other processes take no part in, where waiting for them would never end."""
+    return _messages_through(None)
+
+
+@contextlib.contextmanager
+def _messages_through(group: Any) -> Iterator[None]:
+    global _messages
+    before, _messages = _messages, group
+    try:
+        yield
+    finally:
+        _messages = before
 
 
 def world() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    return 1 if _messages is None else distributed.get_world_size()
 
 
 def rank() -> int:
-    return distributed.get_rank() if world() > 1 else 0
+    return 0 if _messages is None else distributed.get_rank()
 
 
 def own_share(items: Sequence[T]) -> Sequence[T]:
@@ -27,7 +69,7 @@ def gathered(value: T) -> list[T]:
     """Every process's value, in the order of their ranks."""
     values = [value] * world()
     if world() > 1:
-        distributed.all_gather_object(values, value)
+        distributed.all_gather_object(values, value, group=_messages)
     return values
 
 
@@ -38,10 +80,11 @@ def from_main(work: Callable[[], T]) -> T:
     outcome: list[Any] = [None, None]
     if rank() == 0:
         try:
-            outcome[0] = work()
+            with alone():
+                outcome[0] = work()
         except Exception as error:
             outcome[1] = error
-    distributed.broadcast_object_list(outcome)
+    distributed.broadcast_object_list(outcome, src=0, group=_messages)
     if outcome[1]:
         raise outcome[1]
     return outcome[0]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from torch.utils import _pytree as pytree
 
 from adakit.errors import InputError, unknown
 from adakit.features import Features, main_tensor, with_main
+from adakit.guest import turn
+from adakit.randomness import private_generators
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Part(nn.Module):
             features = with_main(features, main_tensor(features).clone())
         if not (self.training and self.bf16):
             return (self.for_training if self.training else self.for_evaluation)(features)
-        with torch.autocast(main_tensor(features).device.type, torch.bfloat16):
+        # Inside a caller's own autocast, the cache would outlive the step and keep the old weights.
+        with torch.autocast(main_tensor(features).device.type, torch.bfloat16, cache_enabled=False):
             features = self.for_training(features)
         return with_main(features, main_tensor(features).float())  # losses need the full precision
 
@@ -104,8 +108,9 @@ def undisturbed(model: nn.Module) -> Iterator[None]:
     """Restores the modes, the buffers and the random generators after a trial run."""
     modes = [(module, module.training) for module in model.modules()]
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    accelerator = next((each.device for each in model.parameters() if not (each.is_cpu or each.is_meta)), None)
     try:
-        with torch.random.fork_rng(devices={p.device for p in model.parameters() if p.is_cuda}):
+        with turn, private_generators(accelerator):
             yield
     finally:
         for module, mode in modes:
@@ -126,14 +131,17 @@ class _Root(nn.Module):
 
 
 class _Tracer(fx.Tracer):
-    """Opens only the modules that contain a cut or, if `deep`, all that can be opened. Notes where the cuts fall."""
+    """Opens only the modules that contain a cut or, if `deep`, all that can be opened. Notes where the cuts fall.
+
+    While it traces, torch.fx sends it the calls of every module in the process. Those of other threads pass through.
+    """
 
     def __init__(self, model: nn.Module, cuts: Sequence[Cut], deep: bool) -> None:
         timm = sys.modules.get("timm.layers")  # slow to import, and loaded already if the model has layers of it
         functions, modules = (timm.get_notrace_functions(), timm.get_notrace_modules()) if timm else ((), ())
         super().__init__(autowrap_modules=(math,), autowrap_functions=tuple(functions))
         self.untraceable = tuple(modules)
-        self.deep = deep
+        self.deep, self.thread = deep, threading.current_thread()
         self.cut_modules = {cut: model.get_submodule(cut.path) for cut in cuts}
         self.opened = {
             model.get_submodule(".".join(cut.path.split(".")[:depth]))
@@ -147,7 +155,14 @@ class _Tracer(fx.Tracer):
             return False
         return not self.deep or isinstance(m, self.untraceable) or super().is_leaf_module(m, module_qualified_name)
 
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        if threading.current_thread() is not self.thread:
+            return attr_val
+        return super().getattr(attr, attr_val, parameter_proxy_cache)
+
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.current_thread() is not self.thread:
+            return forward(*args, **kwargs)
         self._mark(m, args, before=True)
         output = super().call_module(m, forward, args, kwargs)
         self._mark(m, output, before=False)

@@ -96,7 +96,7 @@ def test_compiling_changes_no_step(train, small, monkeypatch):
     graphs, real = [], torch.compile
     monkeypatch.setattr(torch, "compile", lambda f: real(f, backend=lambda graph, _: graphs.append(graph) or graph))
     assert_same_steps(train(**small, compile=True), train(**small))
-    assert graphs
+    assert len(graphs) > 1  # the first only tries the compiler
 
 
 def test_reading_the_log_in_arrears_changes_nothing(train, monkeypatch):

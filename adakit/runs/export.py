@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from adakit.data.images import resized
 from adakit.errors import InputError, RunError
 from adakit.files import replacing
+from adakit.guest import as_guest
 from adakit.runs.model import Model, load
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
@@ -46,6 +47,7 @@ class _Deployed(nn.Module):
         return logits, self.ids[F.interpolate(logits, images.shape[1:3], mode="bilinear").argmax(1)]
 
 
+@as_guest()
 def export(
     run: str | os.PathLike[str], out: str | os.PathLike[str], *, overwrite: bool = False, plugin: Any = ()
 ) -> Path:

@@ -23,6 +23,7 @@ from adakit.data.tiles import Window, tiles
 from adakit.devices import choose_device
 from adakit.errors import InputError
 from adakit.folding import folded
+from adakit.guest import as_guest, default_modes
 from adakit.runs.saved import ModelCard, read_card, restore_backbone
 from adakit.runs.scoring import free_space_indices, score
 from adakit.settings import load_settings, parse_size
@@ -38,6 +39,7 @@ class Prediction:
     mask: np.ndarray | None = None
 
 
+@as_guest()
 def load(run: str | os.PathLike[str], device: str = "auto", *, tile: Any = None, plugin: Any = ()) -> "Model":
     """The model that a run delivered. It needs neither the training data nor a network connection.
 
@@ -80,6 +82,7 @@ class Model:
     def _fast_network(self) -> nn.Module:
         return folded(self.network, self.backbone.example(1))
 
+    @default_modes()
     @torch.no_grad()
     def logits(self, pixels: Sequence[np.ndarray]) -> Tensor:
         return self._fast_network(self.backbone.standardise(as_batch(pixels, self.backbone.device)))
@@ -115,6 +118,7 @@ class Model:
         reader.raise_problems()
         return images
 
+    @as_guest()
     def evaluate(self, *paths: Any, callback: Callback | None = None, **settings: Any) -> dict[str, Any]:
         """Scores on labelled data, in percent. `settings` may hold `free_space`, `bit_depth` and the like."""
         callback = callback or Callback()

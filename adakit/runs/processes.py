@@ -20,19 +20,22 @@ from adakit import ranks
 from adakit.callbacks import Callback
 from adakit.devices import choose_device
 from adakit.errors import InputError, RunError
+from adakit.guest import as_guest
 from adakit.registry import NOTEBOOK, registry
 from adakit.settings import Settings
 
 T = TypeVar("T")
-_PATIENCE = datetime.timedelta(hours=2)  # the others wait while the first validates, saves and reports
+_LONGEST_STEP = datetime.timedelta(minutes=30)  # longer waits go through the messages of `ranks`
+_INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
+@as_guest()
 def on_every_device(work: Callable[[Sequence[Callback]], T], settings: Settings, callbacks: Sequence[Callback]) -> T:
     """The calling process is the first, and the only one with callbacks."""
-    if ranks.world() > 1:  # the caller has made the group
+    if ranks.have_group():  # the caller has made the group
         return work(callbacks)
     if distributed.is_available() and distributed.is_torchelastic_launched():
-        with _group(settings.device):
+        with _group(settings.device, int(os.environ["LOCAL_RANK"])):
             return work(callbacks)
     if settings.devices == 1:
         return work(callbacks)
@@ -83,32 +86,36 @@ def _workers(work: Callable[..., Any], settings: Settings, meeting: Path) -> Ite
 
 @contextlib.contextmanager
 def _local_group(settings: Settings, meeting: Path, rank: int) -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, threads // settings.devices))
-    if sys.platform == "linux":  # these processes share a machine, so nothing need listen beyond it
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    try:
-        with _group(settings.device, init_method=(meeting / "store").as_uri(), rank=rank, world_size=settings.devices):
+    with contextlib.ExitStack() as changes:
+        changes.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(max(1, torch.get_num_threads() // settings.devices))
+        # These processes share a machine, so nothing need listen beyond it.
+        if sys.platform == "linux" and _INTERFACE not in os.environ:
+            os.environ[_INTERFACE] = "lo"
+            changes.callback(os.environ.pop, _INTERFACE)
+        store = distributed.FileStore(str(meeting / "store"), settings.devices)  # torch would not unquote a URL
+        with _group(settings.device, rank, store=store, rank=rank, world_size=settings.devices):
             yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 @contextlib.contextmanager
-def _group(device: str, **meeting: Any) -> Iterator[None]:
-    on_cuda = choose_device(device).type == "cuda"
-    if on_cuda:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    distributed.init_process_group("nccl" if on_cuda else "gloo", timeout=_PATIENCE, **meeting)
-    logging.getLogger("adakit").disabled = ranks.rank() > 0
-    try:
-        yield
-    except RuntimeError as error:
-        if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
-            raise
-        raise RunError("The process of another device has stopped. Continue with: adakit resume RUN") from error
-    finally:
-        distributed.destroy_process_group()
+def _group(device: str, local_rank: int, **meeting: Any) -> Iterator[None]:
+    on_cuda, log = choose_device(device).type == "cuda", logging.getLogger("adakit")
+    with contextlib.ExitStack() as changes:
+        if on_cuda:
+            changes.enter_context(torch.cuda.device(local_rank))
+        changes.callback(setattr, sys, "excepthook", sys.excepthook)  # torch installs its own
+        distributed.init_process_group("nccl" if on_cuda else "gloo", timeout=_LONGEST_STEP, **meeting)
+        changes.callback(distributed.destroy_process_group)
+        if distributed.get_rank() > 0:
+            changes.callback(setattr, log, "disabled", log.disabled)
+            log.disabled = True
+        try:
+            yield
+        except RuntimeError as error:
+            if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+                raise
+            raise RunError("The process of another device has stopped. Continue with: adakit resume RUN") from error
 
 
 def _work(meeting: Path) -> None:

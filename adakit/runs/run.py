@@ -3,15 +3,14 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from adakit import ranks
-from adakit.blame import blaming_plugins
 from adakit.callbacks import Callback
-from adakit.devices import explaining_memory, fast_kernels
-from adakit.randomness import private_generators
+from adakit.devices import training_on
+from adakit.guest import as_guest
 from adakit.registry import registry
 from adakit.runs.folder import RunFolder
 from adakit.runs.job import Job
@@ -21,6 +20,7 @@ from adakit.runs.setup import with_data
 from adakit.settings import Settings, given_values, settings_from
 
 
+@as_guest()
 def run(
     config: str | os.PathLike[str] | None = None, *, callbacks: Sequence[Callback] = (), **settings: Any
 ) -> dict[str, Any]:
@@ -39,8 +39,8 @@ def run_settings(values: Mapping[str, Any]) -> Settings:
 
 
 def start(settings: Settings, callbacks: Sequence[Callback], shared: Path | None = None) -> dict[str, Any]:
-    folder = ranks.from_main(lambda: RunFolder.new(settings.out))
-    with _training(settings) as held:
+    with training_on(settings.device, settings.precision), contextlib.ExitStack() as held:
+        folder = ranks.from_main(lambda: RunFolder.new(settings.out))
         job = Job(settings, callbacks)
 
         def claim() -> None:
@@ -49,21 +49,17 @@ def start(settings: Settings, callbacks: Sequence[Callback], shared: Path | None
             folder.write_config(job.settings, job.backbone.revision)
 
         ranks.from_main(claim)
+        held.callback(job.callback.on_end)
         return job.complete(folder, shared)
 
 
 def go_on(
     folder: RunFolder, settings: Settings, callbacks: Sequence[Callback], shared: Path | None = None
 ) -> dict[str, Any]:
-    with _training(settings) as held:
+    with training_on(settings.device, settings.precision), contextlib.ExitStack() as held:
         ranks.from_main(lambda: held.enter_context(folder.locked()))
         if finished := ranks.from_main(lambda: folder.results.exists() and folder.read_results()):
             return finished
-        return Job(settings, callbacks, ranks.from_main(folder.backbone_revision)).complete(folder, shared)
-
-
-@contextlib.contextmanager
-def _training(settings: Settings) -> Iterator[contextlib.ExitStack]:
-    with blaming_plugins(), explaining_memory(), private_generators(), contextlib.ExitStack() as held:
-        held.enter_context(fast_kernels(settings.precision))
-        yield held
+        job = Job(settings, callbacks, ranks.from_main(folder.backbone_revision))
+        held.callback(job.callback.on_end)
+        return job.complete(folder, shared)

@@ -10,7 +10,7 @@ from torch import nn
 
 from adakit import ranks
 from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
-from adakit.devices import uses_bf16
+from adakit.devices import can_compile, uses_bf16
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.randomness import reseed
 from adakit.runs.candidates import candidates
@@ -114,4 +114,5 @@ def speed_up(network: Network, settings: Settings, candidates: int) -> None:
     repays = (
         device.type == "cuda" and not network.freeze and ranks.world() == 1 and steps >= _STEPS_THAT_REPAY_COMPILING
     )
-    network.speed_up(uses_bf16(settings.precision, device), repays if settings.compile is None else settings.compile)
+    wanted = repays if settings.compile is None else settings.compile
+    network.speed_up(uses_bf16(settings.precision, device), wanted and can_compile(device, bool(settings.compile)))

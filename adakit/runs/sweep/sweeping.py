@@ -19,6 +19,7 @@ import torch
 from adakit.callbacks import Callback
 from adakit.devices import choose_device
 from adakit.errors import InputError
+from adakit.guest import as_guest
 from adakit.registry import registry
 from adakit.runs.folder import RunFolder
 from adakit.runs.processes import require_devices
@@ -30,6 +31,7 @@ from adakit.settings import Settings, load_settings
 log = logging.getLogger("adakit")
 
 
+@as_guest()
 def sweep(
     file: str | os.PathLike[str], out: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), **settings: Any
 ) -> Summary:
