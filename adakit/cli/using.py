@@ -1,4 +1,4 @@
-"""The commands that look at data, with or without a model."""
+"""The commands that use a delivered model."""
 
 import json
 from typing import Any
@@ -6,11 +6,9 @@ from typing import Any
 import click
 
 import adakit
-from adakit.cli.options import given, setting_options
+from adakit.cli.options import READING, given, setting_options
 from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
-from adakit.settings import load_settings
 
-_READING = ("bit_depth", "skip_unreadable", "workers", "set", "plugin")
 _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overlapping pieces of this size.")
 
 
@@ -19,7 +17,7 @@ _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overla
 @click.argument("paths", nargs=-1, type=click.Path(), required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @_TILE
-@setting_options("free_space", "device", *_READING)
+@setting_options("free_space", "device", *READING)
 def evaluate(
     run: str, paths: tuple[str, ...], as_json: bool, device: str | None, tile: str | None, **flags: Any
 ) -> None:
@@ -44,7 +42,7 @@ def evaluate(
 @click.option("--out", metavar="DIR", required=True, help="Where predictions.csv, or masks and overlays, go.")
 @click.option("--overwrite", is_flag=True, help="Replace earlier predictions there.")
 @_TILE
-@setting_options("device", *_READING)
+@setting_options("device", *READING)
 def predict(
     run: str, paths: tuple[str, ...], out: str, overwrite: bool, device: str | None, tile: str | None, **flags: Any
 ) -> None:
@@ -57,31 +55,3 @@ def predict(
         images = model.read(paths, labelled=False, callback=display, **given(flags))
         written = write_predictions(model, images, out, overwrite, display)
     print(f"Predictions for {len(images):,} images are in {written}")
-
-
-@click.command()
-@click.argument("paths", nargs=-1, type=click.Path(), required=True)
-@click.option("--sheet", metavar="FILE.png", help="Where the contact sheet goes. Default: a temporary file.")
-@setting_options("classes", "ignore_index", "task", *_READING)
-def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:
-    """Show how data is read, and every problem in it.
-
-    The first labelled path gives the classes, as the source does in a run.
-    """
-    from adakit.cli.progress import progress
-    from adakit.data.overview import contact_sheet, describe, label_counts, read_each
-    from adakit.data.reading import DataReader
-
-    settings = load_settings(target=paths, **given(flags))
-    with progress() as display:
-        reader = DataReader(settings, display)
-        sets = read_each(reader, settings.target)
-    for location, images in sets.items():
-        print(f"{location}\n{describe(images)}")
-        if images.labelled and reader.classes:
-            print_table(*label_counts(images, reader.classes))
-        print()
-    if sets:
-        print(f"Contact sheet: {contact_sheet(list(sets.values()), reader.classes, sheet)}")
-    reader.raise_problems()
-    print("No problems found.")
