@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from adakit.data.scaling import Scaling
 from adakit.errors import InputError
 from adakit.registry import registry
 from adakit.settings import TaskName
@@ -17,11 +18,15 @@ from adakit.settings import TaskName
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """RGB images are resized to `size` (height, width), scaled to 0..1 and standardised."""
+    """RGB images are resized to `size` (height, width), scaled to 0..1 and standardised.
+
+    A run fills in `scaling`, for images of more than 8 bits. A saved model without one takes their whole range.
+    """
 
     size: tuple[int, int]
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    scaling: Scaling = Scaling(stretched=False)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,17 @@
 import contextlib
 import os
 import shutil
+import time
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
+from adakit.errors import RunError
+from adakit.ownership import Ledger
 from adakit.registry import convert
+
+_KINDS = "checks", "features"
 
 
 def cache_folder(name: str) -> Path:
@@ -25,22 +31,50 @@ def memory_budget() -> int:
     return int(1e9 * convert(os.environ.get("ADAKIT_MEMORY_GB", 0.5), float, "ADAKIT_MEMORY_GB"))
 
 
-def make_room(folder: Path, size: int) -> None:
-    """Drop the least recently used files until `size` more bytes fit in the limit."""
+def cache_file(kind: str, name: str) -> Path:
+    """The place of a file that is updated in place, such as a database."""
+    return Ledger(cache_folder(kind)).claim(name)
+
+
+def open_entry(kind: str, key: str) -> BinaryIO | None:
+    """What was stored under a hash, unless it is gone or damaged."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as unless_intact:
+        ledger = Ledger(cache_folder(kind))
+        stream = unless_intact.enter_context(open(ledger.folder / key, "rb"))
+        if ledger.vouches_for(key, stream):
+            with contextlib.suppress(OSError):  # its last use, by which entries are dropped
+                os.utime(ledger.folder / key, ns=(time.time_ns(), os.fstat(stream.fileno()).st_mtime_ns))
+            unless_intact.pop_all()
+            return stream
+    return None
+
+
+def store_entry(kind: str, key: str, content: BinaryIO) -> None:
+    """The cache only saves time, so it is no error if it is full, or is deleted meanwhile."""
+    with contextlib.suppress(OSError, RunError):
+        ledger = Ledger(cache_folder(kind))
+        _make_room(ledger, content.seek(0, os.SEEK_END))
+        ledger.claim(key)  # so that it can be deleted even when damaged
+        with ledger.writing(key) as stream:
+            content.seek(0)
+            shutil.copyfileobj(content, stream)
+
+
+def _make_room(ledger: Ledger, size: int) -> None:
+    """Drop the least recently used entries until `size` more bytes fit in the limit."""
     with contextlib.suppress(OSError):  # another run may be doing the same
-        files = sorted(((file.stat(), file) for file in folder.iterdir()), key=lambda entry: entry[0].st_mtime)
-        excess = sum(stat.st_size for stat, _ in files) + size - cache_limit()
-        for stat, file in files:
+        entries = sorted(((path.stat(), path) for path in ledger.owned()), key=lambda entry: entry[0].st_atime)
+        excess = sum(stat.st_size for stat, _ in entries) + size - cache_limit()
+        for stat, path in entries:
             if excess > 0:
-                file.unlink()
+                path.unlink()
                 excess -= stat.st_size
 
 
 def cache_usage() -> dict[Path, int]:
-    folders = map(cache_folder, ("checks", "features"))
-    return {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
+    return {folder: sum(path.stat().st_size for path in Ledger(folder).owned()) for folder in map(cache_folder, _KINDS)}
 
 
 def clear_cache() -> None:
-    for folder in cache_usage():
-        shutil.rmtree(folder)
+    for kind in _KINDS:
+        Ledger(cache_folder(kind)).clear()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,15 +10,20 @@ from typing import BinaryIO
 
 from adakit.errors import RunError
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL = re.compile(r"\.adakit-[0-9a-f]{32}\.partial")
+
+
+def is_partial(name: str) -> bool:
+    """Whether `replacing` gave a file this name."""
+    return bool(_PARTIAL.fullmatch(name))
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the place of `path` only once it is whole and on disk."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".adakit-{uuid.uuid4().hex}.partial")
     try:
-        with open(partial, "wb") as stream:
+        with open(partial, "w+b") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

@@ -17,7 +17,8 @@ def none() -> None:
 class Plain:
     """A crop of at least `crop` of each side, enlarged again.
 
-    By default only images with masks are flipped: a mirrored digit, sign or place may be another class.
+    By default only images with masks are flipped: a mirrored digit, sign or place may be another class. A run
+    sets `flip` to False where the masks have classes that differ by left and right.
     """
 
     def __init__(self, crop: Share = 0.75, flip: bool | None = None) -> None:

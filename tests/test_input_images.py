@@ -62,9 +62,9 @@ def test_deep_images_equal_their_8_bit_copies(tmp_path, name, shape):
     assert (seen(tmp_path / name) == expected).all()
     cv2.imwrite(str(tmp_path / name), (stored * (4095 / 255)).round().astype(np.uint16))
     assert (seen(tmp_path / name, bit_depth=12) == expected).all()
-    for settings in ({}, {"bit_depth": 10}):
-        with pytest.raises(InputError, match="--bit-depth"):
-            seen(tmp_path / name, **settings)
+    assert (seen(tmp_path / name) == expected).all()
+    with pytest.raises(InputError, match="--bit-depth"):
+        seen(tmp_path / name, bit_depth=10)
 
 
 @pytest.mark.parametrize("mask_is", ["upright", "as stored", "tagged"])

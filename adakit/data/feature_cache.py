@@ -1,12 +1,13 @@
 """A frozen trunk's features, computed once for a few views of each image and kept on disk."""
 
-import contextlib
+import collections
 import hashlib
 import io
 import math
 import os
+import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from typing import Any, BinaryIO
 
@@ -16,13 +17,13 @@ from torch import Tensor, nn
 
 from adakit import ranks
 from adakit.backbone import Backbone
-from adakit.cache import cache_folder, make_room
+from adakit.cache import cache_folder, open_entry, store_entry
 from adakit.callbacks import Callback
 from adakit.data.feeds import Feed, ImageFeed, chunks
 from adakit.devices import to_device
+from adakit.errors import RunError
 from adakit.features import Features, Rows
-from adakit.files import replacing
-from adakit.randomness import reseed
+from adakit.randomness import private_generators, reseed
 
 
 def weights_key(trunk: nn.Module) -> str:
@@ -64,6 +65,17 @@ def _restored(stored: np.ndarray, like: Tensor) -> Tensor:
     return tensor.permute(0, 3, 1, 2).contiguous() if like.is_contiguous() else tensor.permute(0, 3, 1, 2)
 
 
+def _spooled(records: Iterable[bytes]) -> BinaryIO:
+    """In a file without a name, which nothing that is done to the cache can reach."""
+    spool = tempfile.TemporaryFile(dir=cache_folder("features"))  # noqa: SIM115
+    try:
+        spool.writelines(records)
+        spool.flush()
+    except OSError as error:
+        raise RunError(f"Cannot write to the cache: {error.strerror}. Set ADAKIT_CACHE, or give --views 0.") from error
+    return spool
+
+
 class CachedFeed(Feed):
     """Holds `records` views in all. View 0 is the plain image, and serves scoring too. The others are augmented, and
     the last may cover only some of the images.
@@ -76,6 +88,7 @@ class CachedFeed(Feed):
         self.trunk_key, self.augmentation_key = keys
         self.record = _record_type(feed, rows)
         self.views: list[BinaryIO] = []
+        self._modified: dict[int, int] = {}  # of the views that are read from disk
         weakref.finalize(self, lambda views: [view.close() for view in views], self.views)
 
     def __len__(self) -> int:
@@ -85,28 +98,23 @@ class CachedFeed(Feed):
         """Computes the views that the cache lacks, and keeps `memory` bytes of them at hand. Returns what is left."""
         content = self.feed.images.fingerprint(with_labels=self.feed.images.has_masks)
         for view in range(math.ceil(self.records / len(self))):
-            count = min(len(self), self.records - view * len(self))
-            key = repr((self.trunk_key, content, self.record, view, count, view and self.augmentation_key))
-            path = cache_folder("features") / ranks.gathered(hashlib.sha256(key.encode()).hexdigest())[0]
-            size = count * self.record.itemsize
-            missing = not path.exists() or path.stat().st_size != size
-            if any(ranks.gathered(missing)):
-                with contextlib.ExitStack() as files:
-                    writes = missing and os.environ.get("LOCAL_RANK", "0") == "0"  # one process on each machine
-                    if writes:
-                        make_room(path.parent, size)
-                    self._compute(view, count, files.enter_context(replacing(path)) if writes else None, callback)
-                ranks.gathered("written")
-            os.utime(path)
-            self.views.append(io.BytesIO(path.read_bytes()) if size <= memory else path.open("rb", buffering=0))
-            memory -= size if size <= memory else 0
+            key = repr((self.trunk_key, content, self.record, view, self._count(view), view and self.augmentation_key))
+            stream = self._fetch(view, ranks.gathered(hashlib.sha256(key.encode()).hexdigest())[0], callback)
+            size = self._count(view) * self.record.itemsize
+            if size <= memory:
+                with stream as stored:
+                    stored.seek(0)
+                    stream, memory = io.BytesIO(stored.read()), memory - size
+            else:
+                self._modified[view] = os.fstat(stream.fileno()).st_mtime_ns
+            self.views.append(stream)
         return memory
 
     def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]:
         buffer = np.empty((len(indices), self.record.itemsize), np.uint8)
         draws = torch.rand(len(indices)).tolist() if augmented and len(self.views) > 1 else [0] * len(indices)
         for row, index, draw in zip(buffer, indices, draws, strict=True):
-            view = self.views[int(draw * math.ceil((self.records - index) / len(self)))]
+            view = self._intact(int(draw * math.ceil((self.records - index) / len(self))))
             view.seek(index * self.record.itemsize)
             view.readinto(row)  # type: ignore[attr-defined]
         records, backbone, images = buffer.view(self.record)[:, 0], self.feed.backbone, self.feed.images
@@ -117,16 +125,42 @@ class CachedFeed(Feed):
             labels = to_device(torch.as_tensor(truths), backbone.device).long()
         return self.rows.rebuild(tensors, self.rows.example), labels
 
-    def _compute(self, view: int, count: int, stream: BinaryIO | None, callback: Callback) -> None:
-        callback.on_phase(f"caching features, view {view + 1}", 0, count)
-        batches = list(chunks(count, self.feed.size))
+    def _count(self, view: int) -> int:
+        return min(len(self), self.records - view * len(self))
+
+    def _fetch(self, view: int, key: str, callback: Callback) -> BinaryIO:
+        stream = open_entry("features", key)
+        if any(ranks.gathered(stream is None)):
+            writes = stream is None and os.environ.get("LOCAL_RANK", "0") == "0"  # one process on each machine
+            computed = self._computed_together(view, callback)
+            if writes:
+                with _spooled(computed) as spool:
+                    store_entry("features", key, spool)
+                    stream = open_entry("features", key) or open(os.dup(spool.fileno()), "rb")  # noqa: SIM115
+            else:
+                collections.deque(computed, maxlen=0)  # its share of the work, for the process that writes
+            ranks.gathered("written")
+        return stream or open_entry("features", key) or self._computed_alone(view)
+
+    def _intact(self, view: int) -> BinaryIO:
+        """Deleting a file does not disturb those who have it open, but writing to it does."""
+        if view in self._modified and os.fstat(self.views[view].fileno()).st_mtime_ns != self._modified[view]:
+            del self._modified[view]
+            self.views[view].close()
+            self.views[view] = self._computed_alone(view)
+        return self.views[view]
+
+    def _computed_alone(self, view: int) -> BinaryIO:
+        with private_generators():
+            return _spooled(self._records(view, indices) for indices in chunks(self._count(view), self.feed.size))
+
+    def _computed_together(self, view: int, callback: Callback) -> Iterator[bytes]:
+        callback.on_phase(f"caching features, view {view + 1}", 0, self._count(view))
+        batches = list(chunks(self._count(view), self.feed.size))
         for first in range(0, len(batches), ranks.world()):
             wave, following = (batches[start:][: ranks.world()] for start in (first, first + ranks.world()))
             self.feed.prefetch([index for indices in ranks.own_share(wave + following) for index in indices])
-            own = b"".join(self._records(view, indices) for indices in ranks.own_share(wave))
-            for records in ranks.gathered(own):
-                if stream:
-                    stream.write(records)
+            yield from ranks.gathered(b"".join(self._records(view, indices) for indices in ranks.own_share(wave)))
             callback.on_progress(wave[-1].stop)
 
     def _records(self, view: int, indices: range) -> bytes:

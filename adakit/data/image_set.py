@@ -2,9 +2,8 @@
 
 import dataclasses
 import hashlib
-import math
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,12 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from adakit.data import images
+from adakit.data import holding_out, images
 from adakit.data.dataset import Dataset, Sample
 from adakit.data.inspection import Facts, read_mask
+from adakit.data.scaling import Band, Scaling
 from adakit.errors import InputError
-
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 2000
 
 
 @dataclass(slots=True)
@@ -29,11 +27,12 @@ class Item:
     facts: Facts
     index: int | None = None
     mask_indices: Mapping[int, int] | None = None
+    scaling: Scaling | None = None
 
     def picture(self, bit_depth: int | None, for_size: tuple[int, int] | None = None) -> Image.Image:
         try:
             with (self.dataset.open_image or images.open_file)(self.sample.image) as stored:
-                return images.as_viewed(stored, bit_depth, for_size)
+                return images.as_viewed(stored, bit_depth, for_size, self.scaling)
         except OSError as error:
             raise InputError(f"{self.sample.image} can no longer be read: {error}") from error
 
@@ -86,6 +85,8 @@ class ImageSet:
         hasher = hashlib.sha256()
         for item in self.items:
             hasher.update(repr((item.facts.digest, item.label_key() if with_labels else None)).encode())
+            if item.facts.value_range:  # the digest is of the picture stretched by itself
+                hasher.update(repr((item.facts.value_range, item.scaling)).encode())
         return hasher.hexdigest()
 
     def median_size(self) -> tuple[int, int]:
@@ -104,17 +105,20 @@ class ImageSet:
         return counts
 
     def hold_out(self) -> tuple[list[int], list[int]]:
-        """Indices to train on, and a tenth of each class to score on. Copies of a picture stay on one side."""
-        pictures: dict[int | None, dict[str, None]] = defaultdict(dict)
+        """Indices to train on, and about a tenth of each class to score on, with no near copy on the other side."""
+        classes, facts = [item.index for item in self.items], [item.facts for item in self.items]
+        return holding_out.hold_out(classes, [each.digest for each in facts], [each.sketch for each in facts])
+
+    def value_ranges(self) -> list[Band]:
+        """Of those images that have more than 8 bits."""
+        return [(each[0], each[1]) for item in self.items if (each := item.facts.value_range)]
+
+    def use_scaling(self, scaling: Scaling) -> None:
+        """Also in the subsets of this set, which share its items."""
+        if self.bit_depth is None and (ranges := self.value_ranges()):
+            scaling.require_fit(ranges, f"The set of {self.items[0].sample.image}")
         for item in self.items:
-            pictures[item.index][item.facts.digest] = None
-        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(self))
-        wanted = {index: min(len(own) - 1, math.ceil(share * len(own) - 0.5)) for index, own in pictures.items()}
-        if not any(wanted.values()):
-            wanted = {index: int(len(own) > 2) for index, own in pictures.items()}
-        held = {digest for index, own in pictures.items() for digest in list(own)[: wanted[index]]}
-        sides = [item.facts.digest in held for item in self.items]
-        return [i for i, side in enumerate(sides) if not side], [i for i, side in enumerate(sides) if side]
+            item.scaling = scaling
 
     def pixels(self, indices: Sequence[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
         """The images at `size`, decoded side by side."""

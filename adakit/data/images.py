@@ -1,15 +1,23 @@
 """Decoding pictures as a viewer shows them, and masks as the values that they hold."""
 
+import itertools
 import warnings
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
+from adakit.data.scaling import LEVELS, Scaling
 from adakit.errors import InputError, require
 
 MAX_PIXELS = 150_000_000
 COLOUR = 1 << 30
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF")
+_DEEP_VALUES = "adakit_deep_values"  # an attribute, which unlike `info` does not pass to a crop of the image
+_FLOAT_ROUNDING = 1e-6
+_OPAQUE, _ALPHA_SAMPLES_A_SIDE, _MOST_BENDS_IN_A_FADE = 250, 32, 0.2
+_MOST_PREVIEWS = 32
+_PREVIEW_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
 
 # MAX_PIXELS is enforced instead; Pillow warns well below it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -32,9 +40,24 @@ def open_file(path: str) -> Image.Image:
         image = None
     if image is None or image.width * image.height > MAX_PIXELS:
         raise InputError(f"more pixels than the limit of {MAX_PIXELS:,}")
+    if _has_more_pictures(image):
+        image.close()
+        raise InputError("it holds several pages or frames; save each as a file of its own")
     if image.format == "TIFF" and image.mode != "RGB" and orientation(image) != 1:
         image.filename = ""  # with a name, Pillow maps the file into memory at the rotated size and scrambles it
     return image
+
+
+def _has_more_pictures(image: Any) -> bool:
+    """Previews do not count: phones add them to a JPEG, and maps and slides to a TIFF."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    if image.format != "TIFF":
+        return True
+    pages = itertools.islice(ImageSequence.Iterator(image), 1, _MOST_PREVIEWS)
+    more = any(not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK for page in pages)
+    image.seek(0)
+    return more
 
 
 def orientation(image: Image.Image) -> int:
@@ -44,47 +67,94 @@ def orientation(image: Image.Image) -> int:
 
 def is_16_bit(image: Image.Image) -> bool:
     """Call before loading: Pillow cuts 16-bit colour to 8 bits as it decodes."""
-    return image.mode.startswith("I") or any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    tiles = getattr(image, "tile", ()) if image.format != "BMP" else ()  # a BMP's 16 bits hold all three colours
+    is_deep_ppm = any(tile.codec_name == "ppm" and tile.args[-1] >= LEVELS for tile in tiles)
+    return image.mode.startswith("I") or is_deep_ppm or any(";16" in str(tile.args) for tile in tiles)
 
 
-def as_viewed(image: Image.Image, bit_depth: int | None = None, for_size: tuple[int, int] | None = None) -> Image.Image:
-    """Upright 8-bit RGB, with transparency over white. `bit_depth` is how many of 16 bits are in use.
+def deep_values(image: Image.Image) -> np.ndarray | None:
+    """H x W (x 3) values of an image that has more than 8 bits, else None. Call before loading."""
+    if _DEEP_VALUES not in vars(image):
+        if image.mode.startswith(("I", "F")):
+            vars(image)[_DEEP_VALUES] = np.asarray(image)
+        elif is_16_bit(image):
+            vars(image)[_DEEP_VALUES] = _deep_colours(image)
+    return vars(image).get(_DEEP_VALUES)
+
+
+def _deep_colours(image: Any) -> np.ndarray:
+    cv2 = require("cv2", "opencv", "Reading 16-bit colour")
+    image.fp.seek(0)
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.frombuffer(image.fp.read(), np.uint8), flags)
+    if pixels is None:
+        raise InputError("its 16-bit colours cannot be decoded")
+    return pixels[..., ::-1]
+
+
+def as_viewed(
+    image: Image.Image,
+    bit_depth: int | None = None,
+    for_size: tuple[int, int] | None = None,
+    scaling: Scaling | None = None,
+) -> Image.Image:
+    """Upright 8-bit RGB, with transparency over white. `bit_depth`, or else `scaling`, brings deeper values to 8 bits.
 
     A JPEG that is far larger than `for_size` is decoded at a reduced size, still twice that.
     """
     if for_size:
         image.draft(None, (2 * max(for_size),) * 2)
-    if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(np.asarray(image), bit_depth, image)
-    elif bit_depth not in (None, 16) and is_16_bit(image):
-        cv2 = require("cv2", "opencv", "Colour images with --bit-depth")
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        pixels = cv2.imdecode(np.fromfile(getattr(image, "filename", ""), np.uint8), flags)
-        image = _to_8_bits(pixels[..., ::-1], bit_depth, image)
+    file_format = image.format
+    if (values := deep_values(image)) is not None:
+        image = _in_8_bits(image, values, (scaling or Scaling()).to_bytes(values, bit_depth))
     if orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
-    if image.has_transparency_data:
+    if image.has_transparency_data and not _has_fourth_band(image, file_format):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def from_array(pixels: np.ndarray, bit_depth: int | None = None) -> Image.Image:
-    """An 8-bit picture from H x W (x C) bytes, 16-bit integers, or floats from 0 to 1."""
-    if pixels.dtype != np.uint8:
-        white = 1 if pixels.dtype.kind in "fb" else 2 ** (bit_depth or 16) - 1
-        if not (pixels.min() >= 0 and pixels.max() <= white):
-            advice = "" if white == 1 else "; see --bit-depth"
-            raise InputError(f"its values run from {pixels.min()} to {pixels.max()}, outside 0 to {white}{advice}")
-        # Dropping the low bits undoes both ways of widening a byte: shifting it and repeating it.
-        pixels = (np.rint(pixels * 255.0) if white == 1 else pixels // ((white + 1) // 256)).astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-
-
-def _to_8_bits(pixels: np.ndarray, bit_depth: int | None, original: Image.Image) -> Image.Image:
-    image = from_array(pixels, bit_depth)
-    if isinstance(original.info.get("transparency"), int):
-        image.putalpha(Image.fromarray(pixels != original.info["transparency"]))
+def _in_8_bits(original: Image.Image, values: np.ndarray, pixels: np.ndarray) -> Image.Image:
+    image = Image.fromarray(pixels)
+    if "A" in original.getbands():
+        image.putalpha(original.getchannel("A"))
+    elif (clear := original.info.get("transparency")) is not None:
+        image.putalpha(Image.fromarray((np.atleast_3d(values) != clear).any(-1)))
     image.getexif()[ExifTags.Base.Orientation] = orientation(original)
+    return image
+
+
+def _has_fourth_band(image: Image.Image, file_format: str | None) -> bool:
+    """Whether the alpha channel is a measurement, such as near infrared or depth, and so hides nothing.
+
+    A cut-out is opaque in most of what it shows, a drawing has one colour or leaves most pixels clear, and a fade is
+    smooth. TIFF is where instruments put further bands.
+    """
+    if "A" not in image.getbands():
+        return False
+    stride = max(1, min(image.size) // _ALPHA_SAMPLES_A_SIDE)
+    sample = np.asarray(image)[::stride, ::stride].astype(int)
+    alpha = sample[..., -1]
+    shown = sample[alpha > 0, :-1]
+    if 2 * (alpha >= _OPAQUE).sum() >= len(shown) or (shown == shown[0]).all():
+        return False
+    bends = np.abs(np.diff(alpha, 2)) > 1
+    is_rough = bool(bends.sum() > _MOST_BENDS_IN_A_FADE * len(shown))
+    return file_format == "TIFF" or (is_rough and 2 * len(shown) > alpha.size)
+
+
+def from_array(pixels: np.ndarray, bit_depth: int | None = None) -> Image.Image:
+    """An 8-bit picture from H x W (x C) numbers. It keeps deeper values, which are then scaled as a file's are."""
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    if pixels.dtype == np.uint8:
+        return Image.fromarray(pixels)
+    values = pixels.astype(np.float32) if pixels.dtype.kind == "b" else pixels
+    in_bytes = Scaling().to_bytes(values, bit_depth)
+    image = Image.fromarray(in_bytes)
+    were_bytes = values.dtype.kind == "f" and np.allclose(values, in_bytes / 255, rtol=0, atol=_FLOAT_ROUNDING)
+    if not were_bytes and not bit_depth:
+        colours = values[..., 0] if image.mode == "LA" else values[..., :3] if image.mode == "RGBA" else values
+        vars(image)[_DEEP_VALUES] = colours
     return image
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -12,22 +13,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from adakit.cache import cache_folder
+from adakit.cache import cache_file
 from adakit.callbacks import Callback
 from adakit.data import images
 from adakit.data.dataset import Dataset, Sample
+from adakit.data.scaling import PixelType
+from adakit.data.survey import digest, survey
 from adakit.errors import InputError
 
 _CHUNK = 64
 
 
 class Facts(NamedTuple):
-    """`digest` identifies the picture whatever its file's name or format. `peak` is set for 16-bit images."""
+    """The picture's `Survey`, then what its mask holds."""
 
     digest: str
     height: int
     width: int
-    peak: int | None
+    sketch: str
+    pixel_type: PixelType
+    value_range: tuple[float, ...]
     mask_digest: str = ""
     mask_values: tuple[tuple[int, int], ...] = ()
     mask_orientation: int = 1
@@ -71,10 +76,8 @@ def _examine(dataset: Dataset, sample: Sample, bit_depth: int | None) -> Facts |
     current = sample.image
     try:
         with (dataset.open_image or images.open_file)(sample.image) as stored:
-            deep, orientation = images.is_16_bit(stored), images.orientation(stored)
-            picture = images.as_viewed(stored, bit_depth)
-        peak = int(np.asarray(picture).max()) if deep else None
-        facts = Facts(_digest(picture.size, picture.tobytes()), picture.height, picture.width, peak)
+            orientation = images.orientation(stored)
+            facts = Facts(*survey(stored, bit_depth))
         if sample.mask is None:
             return facts
         current = sample.mask
@@ -101,17 +104,11 @@ def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int
         raise InputError(f"the mask is {values.shape[1]}x{values.shape[0]} but its image {size[1]}x{size[0]}")
     found, counts = (each.tolist() for each in np.unique(values, return_counts=True))
     return facts._replace(
-        mask_digest=_digest(values.shape, values.tobytes()),
+        mask_digest=digest(values.shape, values.tobytes()),
         mask_values=tuple(zip(found, counts, strict=True)),
         mask_orientation=orientation,
         palette=tuple(images.colour_value(*rgb) for i in found if palette and len(rgb := palette[3 * i :][:3]) == 3),
     )
-
-
-def _digest(shape: tuple[int, ...], pixels: bytes) -> str:
-    hasher = hashlib.sha256(repr(shape).encode())
-    hasher.update(pixels)
-    return hasher.hexdigest()[:24]
 
 
 def _stamp(dataset: Dataset, sample: Sample, bit_depth: int | None) -> bytes | None:
@@ -128,13 +125,18 @@ def _stamp(dataset: Dataset, sample: Sample, bit_depth: int | None) -> bytes | N
     return hashlib.sha256(repr(parts).encode()).digest()[:16]
 
 
+def _checksum(*row: object) -> int:
+    """SQLite does not notice damage inside a row."""
+    return zlib.crc32(repr(row).encode())
+
+
 class _Memory:
     """Facts by stamp, on disk. It only saves time, so a locked, damaged or unwritable store counts as empty."""
 
     def __enter__(self) -> "_Memory":
-        self.pending: list[tuple[bytes, str]] = []
+        self.pending: list[tuple[bytes, str, int]] = []
         try:
-            self.store = self._open(str(cache_folder("checks") / "facts.sqlite"))
+            self.store = self._open(str(cache_file("checks", "adakit-facts.sqlite")))
         except (OSError, sqlite3.Error):
             self.store = self._open(":memory:")
         return self
@@ -146,22 +148,24 @@ class _Memory:
     @staticmethod
     def _open(path: str) -> sqlite3.Connection:
         store = sqlite3.connect(path)
-        store.execute("CREATE TABLE IF NOT EXISTS facts (stamp BLOB PRIMARY KEY, facts TEXT) WITHOUT ROWID")
+        store.execute("CREATE TABLE IF NOT EXISTS facts (stamp BLOB PRIMARY KEY, facts TEXT, checksum INT)")
         return store
 
     def get(self, stamp: bytes | None) -> Facts | None:
         with contextlib.suppress(sqlite3.Error):
-            for (text,) in self.store.execute("SELECT facts FROM facts WHERE stamp = ?", (stamp,)).fetchall():
-                return Facts._make(tuple(value) if isinstance(value, list) else value for value in json.loads(text))
+            for text, check in self.store.execute("SELECT facts, checksum FROM facts WHERE stamp = ?", (stamp,)):
+                if check == _checksum(stamp, text):
+                    return Facts._make(tuple(each) if isinstance(each, list) else each for each in json.loads(text))
         return None
 
     def put(self, stamp: bytes | None, facts: Facts) -> None:
         if stamp is not None:
-            self.pending.append((stamp, json.dumps(facts)))
+            text = json.dumps(facts)
+            self.pending.append((stamp, text, _checksum(stamp, text)))
         if len(self.pending) >= 5000:
             self._flush()
 
     def _flush(self) -> None:
         with contextlib.suppress(sqlite3.Error), self.store:
-            self.store.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", self.pending)
+            self.store.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", self.pending)
         self.pending.clear()

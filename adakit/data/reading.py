@@ -18,7 +18,6 @@ from adakit.registry import registry
 from adakit.settings import Settings, TaskName
 
 log = logging.getLogger("adakit")
-_PEAK_OF_12_BITS = 16
 
 
 def read_dataset(request: DataRequest, options: Mapping[str, Any]) -> Dataset:
@@ -119,12 +118,6 @@ class DataReader:
                 log.warning("Skipped %s", problem)
         elif damaged:
             self.problems += [*damaged[:-1], f"{damaged[-1]} (--skip-unreadable leaves such files out)"]
-        peaks = [item.facts.peak for item in items if item.facts.peak is not None]
-        if peaks and self.settings.bit_depth is None and max(peaks) < _PEAK_OF_12_BITS:
-            self.problems.append(
-                f"{location}: the 16-bit images use 12 bits at most and would be almost black. "
-                "Give the camera's --bit-depth, such as 10 or 12, or 16 if they really are that dark."
-            )
         return items
 
     def _index_labels(self, groups: dict[str, list[Item]]) -> None:

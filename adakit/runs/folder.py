@@ -17,7 +17,7 @@ import tomli_w
 
 from adakit.callbacks import Callback
 from adakit.errors import InputError
-from adakit.files import PARTIAL_SUFFIX, replacing, write_text
+from adakit.files import is_partial, replacing, write_text
 from adakit.settings import Settings, read_toml
 
 FORMAT = 1
@@ -76,8 +76,9 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
         try:
-            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            for leftover in self.path.rglob(".*"):
+                if is_partial(leftover.name):
+                    leftover.unlink()
             yield
         finally:
             lock.release()

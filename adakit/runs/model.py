@@ -116,6 +116,7 @@ class Model:
         reader = DataReader(chosen, callback, self.card.classes)
         images = reader.read(chosen.target, "test" if labelled else "all", labelled)
         reader.raise_problems()
+        images.use_scaling(self.card.preprocessing.scaling)
         return images
 
     @as_guest()
@@ -146,7 +147,7 @@ class Model:
                 with decoding.open_file(os.fspath(image)) as stored:
                     # A mask is as large as the picture, so that must keep its size.
                     small = self.size if self.task == "classification" else None
-                    return decoding.as_viewed(stored, self.card.bit_depth, small)
+                    return decoding.as_viewed(stored, self.card.bit_depth, small, self.card.preprocessing.scaling)
             if isinstance(image, Tensor):
                 image = (image.movedim(0, -1) if image.ndim == 3 else image).numpy(force=True)
             if isinstance(image, np.ndarray):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+import logging
 from collections.abc import Sequence
 
 import torch
@@ -10,9 +11,12 @@ from torch import nn
 
 from adakit import ranks
 from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
+from adakit.data.scaling import Scaling, band_of, joined
+from adakit.data.sides import sided_classes
 from adakit.devices import can_compile, uses_bf16
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.randomness import reseed
+from adakit.registry import registry
 from adakit.runs.candidates import candidates
 from adakit.runs.data import RunData
 from adakit.runs.origin import Origin
@@ -22,6 +26,7 @@ from adakit.training.method import Method, MethodContext
 from adakit.training.network import Network
 from adakit.training.schedule import Schedule
 
+log = logging.getLogger("adakit")
 _BUILT_IN_SOURCE, _BUILT_IN_TARGET = ("scenes:overcast",), ("scenes:evening",)
 _STEPS_THAT_REPAY_COMPILING, _WEIGHTS_WORTH_COLLECTING = 20_000, 30_000_000
 
@@ -58,6 +63,7 @@ def build_network(
             classes=len(data.classes.names), pretrained=settings.pretrained, weights=settings.weights,
             image_size=settings.size, data_size=data.source.median_size(), revision=revision,
         ).to(device)  # fmt: skip
+    backbone, settings = _with_scaling(backbone, data, settings.bit_depth), _with_safe_flips(settings, data)
     size = backbone.preprocessing.size
 
     def rebuild(outputs: int) -> nn.Module:
@@ -82,6 +88,35 @@ def build_network(
         else:
             image_size = "x".join(map(str, size))
             return backbone, network, dataclasses.replace(settings, split=split, freeze=freeze, image_size=image_size)
+
+
+def _with_scaling(backbone: Backbone, data: RunData, bit_depth: int | None) -> Backbone:
+    """Measures the bands of the sets that train, and has every set of the run read by them."""
+    training = [data.source, *data.via, data.target, data.target_labelled]
+    measured = [band_of(ranges) for images in training if (ranges := images.value_ranges())]
+    types = {item.facts.pixel_type for item in data.target.items}
+    pixel_type = next(each for each in ("float32", "uint16", "uint8") if each in types)
+    if bit_depth and measured and pixel_type != "float32":
+        scaling = Scaling(((0, 2**bit_depth),), pixel_type)
+    else:
+        scaling = Scaling(joined(measured, fixed=backbone.preprocessing.scaling.bands), pixel_type)
+    for images in (*training, data.oracle, *data.tests.values()):
+        images.use_scaling(scaling)
+    return dataclasses.replace(backbone, preprocessing=dataclasses.replace(backbone.preprocessing, scaling=scaling))
+
+
+def _with_safe_flips(settings: Settings, data: RunData) -> Settings:
+    """An augmentation whose `flip` option is left open does not mirror classes that differ by left and right."""
+    labelled, key = data.source or data.target_labelled, f"{settings.augment}.flip"
+    option = registry().find("augmentation", settings.augment).options().get("flip")
+    is_open = option is not None and option.default is None and key not in settings.set
+    if not (is_open and labelled and labelled.has_masks):
+        return settings
+    if not (sided := sided_classes(labelled, data.classes.names)):
+        return settings
+    names = ", ".join(data.classes.names[index] for index in sorted(sided))
+    log.info("Images are not mirrored, since these classes differ by left and right: %s.", names)
+    return dataclasses.replace(settings, set={**settings.set, key: False})
 
 
 def build_methods(settings: Settings, names: Sequence[str], task: TaskName, network: Network) -> Sequence[Method]:

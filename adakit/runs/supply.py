@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import inspect
 import tempfile
-import uuid
 
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from adakit.backbone import Backbone
 from adakit.cache import cache_folder, cache_limit, memory_budget
 from adakit.callbacks import Callback
+from adakit.data.behaviour import behaviour_key
 from adakit.data.feature_cache import CachedFeed, computation_key, record_bytes, weights_key
 from adakit.data.feeds import Feed, ImageFeed
 from adakit.data.image_set import ImageSet
@@ -32,7 +31,7 @@ class Supply:
         self.augment = settings.create("augmentation", settings.augment)
         self.borrows_style = bool(registry().find("augmentation", settings.augment).traits.get("uses_target"))
         options = {key: value for key, value in settings.set.items() if key.startswith(f"{settings.augment}.")}
-        self.augmentation_key = settings.augment, sorted(options.items()), _code_of(self.augment)
+        self.augmentation_key = settings.augment, sorted(options.items()), behaviour_key(self.augment)
         self.weights_key, self.memory = weights_key(network.trunk), memory_budget()
         if network.freeze and settings.views != 0:
             try:
@@ -83,11 +82,3 @@ class Supply:
         cached = CachedFeed(feed, rows, min(records, room), ((self.weights_key, computation), augmentation_key))
         self.memory = cached.prepare(self.memory, self.callback)
         return cached
-
-
-def _code_of(augment: object) -> str:
-    """So that editing an augmentation never brings back its old views. Code that has no file is never reused."""
-    try:
-        return inspect.getsource(inspect.getmodule(augment) or type(augment)) if augment else ""
-    except (OSError, TypeError):
-        return uuid.uuid4().hex

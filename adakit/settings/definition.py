@@ -34,7 +34,7 @@ class Settings:
     classes: str | None = _setting(None, "FILE", "Class names, one a line, or a name,r,g,b colour table.", path=True)
     free_space: tuple[str, ...] = _setting((), "CLASS,...", "Drivable classes; adds mean average precision.")
     ignore_index: int | None = _setting(None, "N", "Mask id to leave out. Default: 255, except in binary masks.")
-    bit_depth: int | None = _setting(None, "N", "Bits in use in 16-bit images, such as 12.", least=8, most=16)
+    bit_depth: int | None = _setting(None, "N", "Bits in use in 16-bit images. Default: measured.", least=8, most=16)
     skip_unreadable: bool = _setting(False, "", "Skip and list damaged images instead of refusing them.")
     task: TaskName | None = _setting(None, "NAME", "classification or segmentation, where the data allows both.")
 
