@@ -148,6 +148,8 @@ class _Tracer(fx.Tracer):
             for cut in cuts
             for depth in range(cut.path.count(".") + 1)
         }
+        # torch.fx finds untraceable functions only beside a `forward` that is called, and timm has other ways in.
+        self._autowrap_search += filter(None, {sys.modules.get(type(each).__module__) for each in self.opened})
         self.marks: dict[Cut, list[tuple[int, fx.Node]]] = {cut: [] for cut in cuts}
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:

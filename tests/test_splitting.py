@@ -81,3 +81,9 @@ def test_timm_families_split_and_train(model):
 @pytest.mark.parametrize("model", ["test_vit", "test_mambaout", "test_efficientnet"])
 def test_timm_models_segment(model):
     assert "split neck" in SWEEP["split_and_train"](model, "segmentation")
+
+
+def test_a_transformer_that_segments_is_split_between_its_blocks(train, streets):
+    """timm enters it by another method than `forward`."""
+    network = {"backbone": "timm:test_vit", "pretrained": False, "image_size": "32x32", "freeze": "late_stage"}
+    assert train(**network, source=streets, target=streets, steps=2, views=1)["adapted"]["source"] is not None
