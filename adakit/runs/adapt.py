@@ -51,6 +51,8 @@ def adapt(
         raise InputError("The source and the target each need at least one image.")
     with training_on(chosen.device, chosen.precision) as device:
         working = copy.deepcopy(model).to(device, torch.float32)
+        if not any(weight.requires_grad for weight in working.parameters()):  # set up for inference
+            working.requires_grad_(True)
         if chosen.pretrained:
             mark_pretrained(*working.parameters())
         example = stacked_inputs([source[index % len(source)] for index in range(3)], device)
