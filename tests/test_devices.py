@@ -1,7 +1,9 @@
+import functools
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import torch
 from samples import QUICK_FLAGS, RESNET, At, logged, weights
 
 import adakit
+from adakit.devices import can_compile
 from adakit.training import watch
 
 # No dropout or augmentation, whose draws depend on how the batch is shared out.
@@ -19,6 +22,11 @@ from adakit.templates.backbone import component
 @adakit.hookimpl
 def adakit_backbones(register):
     register("small", component)
+"""
+LONE_VALIDATOR = """
+@adakit.hookimpl
+def adakit_validators(register):
+    register("lone", lambda evidence: len(adakit.joint(evidence.probabilities[:3])))
 """
 
 
@@ -125,3 +133,23 @@ def test_running_out_of_memory_says_what_to_lower(train):
 def test_a_gpu_learns_as_the_cpu_does(train, dusk, compiled):
     results = train(device="cuda", compile=compiled, method="auto", steps=60, target_test=dusk, report=True)
     assert results["delivered"]["target"] == adakit.load(results["run"], "cpu").evaluate(dusk)["accuracy"] == 100
+
+
+def test_two_processes_meet_in_a_folder_with_a_space_and_one_validates_alone(train, small, tmp_path, monkeypatch):
+    """The validator asks for the joint batch, which the other process would never add to."""
+    (tmp_path / "my temp%20#").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "my temp%20#"))
+    (tmp_path / "small.py").write_text(PLAIN_NETWORK + LONE_VALIDATOR)
+    environment = dict(os.environ)
+    results = train(**small, devices=2, validator="lone", steps=2)
+    assert results["candidates"]["source_only"]["validators"] == {"lone": 3} and dict(os.environ) == environment
+
+
+def test_without_a_compiler_the_default_trains_anyway_and_the_flag_is_refused(train, monkeypatch):
+    def no_compiler(graph, inputs):
+        raise RuntimeError("No working C++ compiler found")
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=no_compiler))
+    assert not can_compile(torch.device("cpu"), required=False)
+    with pytest.raises(adakit.InputError, match="--compile does not work"):
+        train(compile=True)
