@@ -1,6 +1,7 @@
 """The `adakit` program: the commands, in a process that is theirs to tune."""
 
 import gc
+import warnings
 
 from adakit.allocator import reuse_freed_memory
 from adakit.cli import main
@@ -8,6 +9,7 @@ from adakit.cli import main
 
 def launch() -> None:
     reuse_freed_memory()
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's, well below the limit that is enforced
     # Torch and its kin leave very many lasting objects, which every full collection and the exit would walk again.
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)

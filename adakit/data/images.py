@@ -1,7 +1,6 @@
 """Decoding pictures as a viewer shows them, and masks as the values that they hold."""
 
 import itertools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,6 @@ _FLOAT_ROUNDING = 1e-6
 _OPAQUE, _ALPHA_SAMPLES_A_SIDE, _MOST_BENDS_IN_A_FADE = 250, 32, 0.2
 _MOST_PREVIEWS = 32
 _PREVIEW_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
-
-# MAX_PIXELS is enforced instead; Pillow warns well below it.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def colour_value(red: int, green: int, blue: int) -> int:
