@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from adakit.data.scaling import Scaling
 from adakit.errors import InputError
 from adakit.registry import registry
-from adakit.settings import TaskName
+from adakit.settings import TaskName, parse_size
+
+_MOST_SCALE = 1e4  # pixels run from 0 to 1, so a mean or spread beyond this is damage
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     scaling: Scaling = Scaling(stretched=False)
+
+    def __post_init__(self) -> None:
+        parse_size(self.size, "size")
+        if not all(len(each) in (1, 3) for each in (self.mean, self.std)):
+            raise InputError("mean and std need a value for each of the three channels")
+        if not all(abs(mean) <= _MOST_SCALE for mean in self.mean):
+            raise InputError(f"each mean must be from {-_MOST_SCALE:g} to {_MOST_SCALE:g}")
+        if not all(1 / _MOST_SCALE <= std <= _MOST_SCALE for std in self.std):
+            raise InputError(f"each std must be from {1 / _MOST_SCALE:g} to {_MOST_SCALE:g}")
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,11 @@ def read_weights(path: str) -> dict[str, Tensor]:
 
 def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
     """Fill all of `module` from `state`, which may hold more. A gap is an error, never a random layer."""
+    require_fit(module, state, origin)
+    module.load_state_dict(state, strict=False)
+
+
+def require_fit(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
     wanted = {name: tensor for name, tensor in module.state_dict().items() if "num_batches_tracked" not in name}
     unfit = [name for name, tensor in wanted.items() if name not in state or state[name].shape != tensor.shape]
     if unfit:
@@ -39,7 +44,6 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object)
             f"The weights in {origin} do not fit this backbone: {len(unfit)} of its {len(wanted)} tensors are "
             f"missing or of another shape, such as {unfit[0]!r}."
         )
-    module.load_state_dict(state, strict=False)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Using a delivered model, with nothing but its folder."""
 
-import functools
+import contextlib
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,11 +18,13 @@ from adakit.backbone import Backbone
 from adakit.callbacks import Callback, tracked
 from adakit.data import images as decoding
 from adakit.data.feeds import as_batch, batch_length
+from adakit.data.given_images import as_picture, is_one_image
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
 from adakit.data.tiles import Window, tiles
 from adakit.devices import choose_device
 from adakit.errors import InputError
+from adakit.features import main_tensor
 from adakit.folding import folded
 from adakit.guest import as_guest, default_modes
 from adakit.runs.saved import ModelCard, read_card, restore_backbone
@@ -57,20 +60,34 @@ class Model:
 
     def __init__(self, backbone: Backbone, card: ModelCard, tile: tuple[int, int] | None = None) -> None:
         self.backbone, self.card, self.size, self.tile = backbone, card, card.preprocessing.size, tile
-        self.network, self.classes, self.task = backbone.model.eval(), list(card.classes.names), card.classes.task
+        self.classes, self.task = list(card.classes.names), card.classes.task
+        self._folded: nn.Module | None = None
+        self._handed_out = False
+        backbone.model.eval()
         self._ids = np.array(card.classes.ids, np.uint8 if max(card.classes.ids, default=0) < 256 else np.uint16)
+
+    @property
+    def network(self) -> nn.Module:
+        """The caller may change it at any time from now on, so predictions no longer use a faster copy."""
+        self._folded, self._handed_out = None, True
+        return self.backbone.model
+
+    @network.setter
+    def network(self, network: nn.Module) -> None:
+        self._folded, self._handed_out = None, True
+        self.backbone = dataclasses.replace(self.backbone, model=network)
 
     def predict(self, images: Any) -> list[Prediction]:
         """One prediction for each image: a file's path, a PIL image, an H x W (x C) array or a C x H x W tensor.
 
-        Arrays and tensors hold bytes, or floats from 0 to 1.
+        Arrays and tensors hold integers from 0 to 255, floats from 0 to 1, or values like the model's deep images'.
         """
-        single = isinstance(images, str | os.PathLike | Image.Image) or _is_one_array(images)
-        return list(self.stream([images] if single else images))
+        return list(self.stream([images] if is_one_image(images) else images))
 
     def stream(self, images: Iterable[Any]) -> Iterator[Prediction]:
         """As `predict`, but holding only a batch at a time."""
-        pictures = map(self._picture, images)
+        small = self.size if self.task == "classification" else None  # a mask is as large as its picture
+        pictures = (as_picture(image, self.card.bit_depth, self.card.preprocessing.scaling, small) for image in images)
         if self.tile:
             yield from map(self.tiled, pictures)
         prepared = ((decoding.resized(picture, self.size), picture.size[::-1]) for picture in pictures)
@@ -78,14 +95,19 @@ class Model:
             pixels, sizes = zip(*batch, strict=True)
             yield from self.decide(self.logits(pixels), sizes)
 
-    @functools.cached_property
-    def _fast_network(self) -> nn.Module:
-        return folded(self.network, self.backbone.example(1))
-
     @default_modes()
     @torch.no_grad()
     def logits(self, pixels: Sequence[np.ndarray]) -> Tensor:
-        return self._fast_network(self.backbone.standardise(as_batch(pixels, self.backbone.device)))
+        batch, live = self.backbone.standardise(as_batch(pixels, self.backbone.device)), self.backbone.model
+        if not self._handed_out:
+            if self._folded is None:
+                self._folded = folded(live, self.backbone.example(1))
+            return main_tensor(self._folded(batch))
+        with _evaluating(live):
+            logits = main_tensor(live(batch.to(next(live.parameters()).dtype))).float()
+        if logits.shape[1] != len(self.classes):
+            raise InputError(f"The network now has {logits.shape[1]} outputs, for {len(self.classes)} classes.")
+        return logits
 
     def tiled(self, picture: Image.Image) -> Prediction:
         mask = np.empty(picture.size[::-1], self._ids.dtype)
@@ -141,25 +163,13 @@ class Model:
             scorer = score(logits_of, images, self.size, self.card.classes, free_space, callback)
         return scorer.scores() | {"images": len(images)}
 
-    def _picture(self, image: Any) -> Image.Image:
-        try:
-            if isinstance(image, str | os.PathLike):
-                with decoding.open_file(os.fspath(image)) as stored:
-                    # A mask is as large as the picture, so that must keep its size.
-                    small = self.size if self.task == "classification" else None
-                    return decoding.as_viewed(stored, self.card.bit_depth, small, self.card.preprocessing.scaling)
-            if isinstance(image, Tensor):
-                image = (image.movedim(0, -1) if image.ndim == 3 else image).numpy(force=True)
-            if isinstance(image, np.ndarray):
-                return decoding.as_viewed(decoding.from_array(image, self.card.bit_depth))
-            return decoding.as_viewed(image, self.card.bit_depth)
-        except (OSError, ValueError, TypeError) as error:
-            name = image if isinstance(image, str | os.PathLike) else type(image).__name__
-            raise InputError(f"Cannot read {name} as an image: {error}") from error
 
-
-def _is_one_array(images: Any) -> bool:
-    if not isinstance(images, np.ndarray | Tensor):
-        return False
-    channels = images.shape[0 if isinstance(images, Tensor) else -1]
-    return images.ndim == 2 or (images.ndim == 3 and channels in (1, 3, 4))
+@contextlib.contextmanager
+def _evaluating(network: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

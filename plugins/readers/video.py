@@ -1,5 +1,6 @@
 """A video file as unlabelled images."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,12 +10,17 @@ from pydantic import PositiveInt
 from adakit import DataRequest, Dataset, InputError, Sample, open_file, require
 
 _SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+_FRAMES_TO_TRAIN_ON = 2000  # neighbouring frames add little
 
 
-def read(request: DataRequest, frames: PositiveInt = 2000) -> Dataset | None:
-    """Takes at most `frames` frames, evenly spaced. They wait on disk, since seeking in a video is slow and inexact."""
+def read(request: DataRequest, frames: PositiveInt | None = None) -> Dataset | None:
+    """Takes at most `frames` frames, evenly spaced: by default 2,000 to train on, and all of them to predict.
+
+    They wait on disk, since seeking in a video is slow and inexact.
+    """
     if request.path.suffix.lower() not in _SUFFIXES or request.path.is_dir():
         return None
+    frames = frames or (sys.maxsize if request.role == "all" else _FRAMES_TO_TRAIN_ON)
     cv2 = require("cv2", "opencv", f"Reading the video {request.location}")
     capture = cv2.VideoCapture(request.location)
     store = tempfile.TemporaryDirectory(prefix="adakit-frames-")
