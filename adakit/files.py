@@ -32,8 +32,3 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise RunError(f"Cannot write {path}: {error.strerror or error}. What was saved before is intact.") from error
     finally:
         partial.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as stream:
-        stream.write(text.encode())

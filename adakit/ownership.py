@@ -61,6 +61,14 @@ class Ledger:
         self._note(name, _ANY_CONTENT)
         return self.folder / name
 
+    def begin(self, adopting: Iterable[str] = ()) -> None:
+        """Starts the ledger if there is none: a run folder may be from 0.3.0, or copied without hidden files."""
+        if not self.path.exists():
+            for name in adopting:
+                with contextlib.suppress(OSError), open(self.folder / name, "rb") as stream:
+                    self._note(name, _digest(stream))
+            self.path.touch()
+
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
         with replacing(self.folder / name) as stream:
@@ -71,6 +79,12 @@ class Ledger:
         for path in (*self.owned(), self.path):
             path.unlink(missing_ok=True)
         self._digests.clear()
+
+    def remove_folder(self) -> None:
+        """Unless it holds anything of somebody else's, which stays."""
+        with contextlib.suppress(OSError):
+            self.clear()
+            self.folder.rmdir()
 
     def _note(self, name: str, digest: str) -> None:
         if digest not in self._digests[name]:
@@ -87,23 +101,21 @@ def _digest(stream: BinaryIO) -> str:
 class Outputs:
     """The files that a command is about to write. Before any work, it refuses if one would take another's place."""
 
-    def __init__(self, paths: Iterable[Path], overwrite: bool, flag: str = "--out") -> None:
+    def __init__(self, paths: Iterable[Path], overwrite: bool) -> None:
         paths = list(paths)
         self._ledgers = {folder: Ledger(folder) for folder in {path.parent for path in paths}}
-        self._flag = flag
         existing = [path for path in paths if os.path.lexists(path)]
         for path in existing:
             self._require_own(path)
         if existing and not overwrite:
-            raise InputError(f"{existing[0]} exists. Choose another {flag}, or give --overwrite.")
+            raise InputError(f"{existing[0]} exists. Choose another --out, or give --overwrite.")
 
     def make_folders(self) -> None:
         try:
             for folder in self._ledgers:
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            message = f"Cannot write to {error.filename}: {error.strerror}. Choose another {self._flag}."
-            raise InputError(message) from error
+            raise InputError(f"Cannot write to {error.filename}: {error.strerror}. Choose another place.") from error
 
     @contextlib.contextmanager
     def writing(self, path: Path) -> Iterator[BinaryIO]:
@@ -116,16 +128,26 @@ class Outputs:
         if not self._ledgers[path.parent].owns(path.name):
             raise InputError(
                 f"{path} exists, and adakit replaces only files that it wrote and nobody has changed. "
-                f"Choose another {self._flag}, or move that file away."
+                "Move that file away, or choose another place."
             )
 
 
-def own_files(root: Path, names: Iterable[str]) -> set[str]:
-    """Those of `names`, which are relative to `root` with forward slashes, that adakit wrote."""
+def writing(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A stream for a file that is new, or takes the place of adakit's own."""
+    return Outputs([path], overwrite=True).writing(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as stream:
+        stream.write(text.encode())
+
+
+def own_files(names: Iterable[str], root: Path = Path()) -> set[str]:
+    """Those of `names`, which may be relative to `root`, that adakit wrote."""
     ledgers: dict[str, Ledger] = {}
     own = set()
     for name in names:
-        folder, _, last = name.rpartition("/")
+        folder, last = os.path.split(name)
         if folder not in ledgers:
             ledgers[folder] = Ledger(root / folder)
         if ledgers[folder].owns(last):

@@ -32,7 +32,7 @@ def test_run_prints_a_table_and_leaves_only_what_is_needed(cli, tmp_path, day, d
         "report.html",
         "report.json",
     }
-    assert {path.name for path in tmp_path.iterdir()} == files
+    assert {path.name for path in tmp_path.iterdir()} == {*files, ".adakit-files"}
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["format"], results["task"], results["metric"]) == (1, "classification", "accuracy")
     assert results["delivered"].keys() == {"source", "target", "candidate"} and results["oracle"]["target"] is not None

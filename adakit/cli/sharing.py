@@ -9,7 +9,7 @@ from adakit.cli.options import setting_options
 @click.command()
 @click.argument("run", type=click.Path())
 @click.option("--out", metavar="FILE.onnx", type=click.Path(), required=True, help="Or FILE.pt2, for torch.export.")
-@click.option("--overwrite", is_flag=True, help="Replace that file.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export there.")
 @setting_options("plugin")
 def export(run: str, out: str, overwrite: bool, plugin: tuple[str, ...]) -> None:
     """Write a run's model as one file that runs without adakit."""

@@ -1,6 +1,7 @@
 """What a dataset reader is asked for, and what it returns."""
 
 import functools
+import logging
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,8 +13,10 @@ import numpy as np
 from PIL import Image
 
 from adakit.errors import InputError, unknown
+from adakit.ownership import LEDGER, own_files
 from adakit.settings import TaskName
 
+log = logging.getLogger("adakit")
 # HEIC cannot be decoded, but a photo in it must be refused by name, not passed over like a stray file.
 _ENDINGS = "jpg jpeg jpe jfif png webp bmp tif tiff ppm pgm pbm pnm gif avif heic"
 IMAGE_SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
@@ -70,8 +73,8 @@ class DataRequest:
 
     @functools.cached_property
     def files(self) -> list[str]:
-        """Every visible file below the path, relative to it, with forward slashes."""
-        return visible_files(self.path) if self.path.is_dir() else []
+        """Every visible file below the path, relative to it, with forward slashes, but for adakit's own output."""
+        return without_own_output(self.path, visible_files(self.path)) if self.path.is_dir() else []
 
     @functools.cached_property
     def images(self) -> list[str]:
@@ -128,6 +131,18 @@ def visible_files(root: Path) -> list[str]:
 
     walk(str(root), "", frozenset())
     return sorted(found)
+
+
+def without_own_output(root: Path, names: list[str]) -> list[str]:
+    """Predictions and the like are data only if `root` is the folder that they went to, with no other image in it."""
+    own = own_files(names, root)
+    others = [name for name in names if name not in own]
+    if (root / LEDGER).exists() and not any(map(is_image, others)):
+        return names
+    if left_out := sorted(filter(is_image, own)):
+        ledger = (root / left_out[0]).with_name(LEDGER)
+        log.info("Left out %d images that adakit wrote. To make those beside it data, delete %s", len(left_out), ledger)
+    return others
 
 
 def read_text(path: str | Path) -> str:

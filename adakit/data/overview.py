@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw, ImageOps
@@ -14,7 +15,8 @@ from adakit.data.image_set import ImageSet
 from adakit.data.images import describe_value
 from adakit.data.overlays import class_colours, overlay
 from adakit.data.reading import DataReader, read_dataset
-from adakit.errors import InputError
+from adakit.errors import InputError, RunError
+from adakit.ownership import writing
 
 _COLUMNS, _ROWS_PER_SET, _TILE, _CAPTION = 8, 3, (160, 120), 18
 
@@ -85,13 +87,13 @@ def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str 
             ImageDraw.Draw(sheet).text(
                 (left, top + tile.height + 2), caption[:28].encode(errors="replace").decode(), "black"
             )
-    try:
-        with (
-            open(path, "xb")
-            if path
-            else tempfile.NamedTemporaryFile(prefix="adakit-", suffix=".png", delete=False) as file
-        ):
+    if path is None:
+        with tempfile.NamedTemporaryFile(prefix="adakit-", suffix=".png", delete=False) as file:
             sheet.save(file, "PNG")
-    except OSError as error:
-        raise InputError(f"Cannot write --sheet {path}: {error.strerror}.") from error
-    return file.name
+        return file.name
+    try:
+        with writing(Path(path)) as stream:
+            sheet.save(stream, "PNG")
+    except RunError as error:
+        raise InputError(f"--sheet: {error}") from error
+    return path

@@ -14,6 +14,7 @@ from adakit.data.dataset import DataRequest, Dataset, Role
 from adakit.data.image_set import ImageSet, Item
 from adakit.data.inspection import Unreadable, inspect_files
 from adakit.errors import DataError, InputError
+from adakit.ownership import LEDGER, own_files
 from adakit.registry import registry
 from adakit.settings import Settings, TaskName
 
@@ -102,6 +103,8 @@ class DataReader:
             sample.label = sample.label if labelled and (self.task != "segmentation" or not sample.mask) else None
             sample.mask = sample.mask if labelled and (self.task != "classification" or not sample.label) else None
         self.problems += dataset.problems
+        if request.path.is_dir() and (own := own_files(each.mask for each in dataset.samples if each.mask)):
+            self.problems.append(f"{min(own)} is adakit's own prediction. To use it as a label, delete {LEDGER} there.")
         self.memo = dataset.memo | self.memo
         for note in dataset.notes:
             log.warning("%s", note)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import logging
 import os
@@ -17,31 +18,51 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from adakit.data.images import resized
+from adakit.data.scaling import ENOUGH_INSIDE, LEVELS, Scaling
 from adakit.errors import InputError, RunError
-from adakit.files import replacing
+from adakit.features import main_tensor
 from adakit.guest import as_guest
+from adakit.ownership import Outputs
 from adakit.runs.model import Model, load
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 _TOLERANCE, _LEAST_AGREEMENT = 0.02, 0.999
 
 
+class _Scaled(nn.Module):
+    """`Scaling.to_bytes` for a batch: each image is spread over the first band that fits it."""
+
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        self.bands = scaling.bands
+        self.lows = nn.Buffer(torch.tensor([low for low, _ in self.bands], dtype=torch.float32))
+        self.gains = nn.Buffer(torch.tensor([LEVELS / (high - low) for low, high in self.bands]))
+
+    def forward(self, values: Tensor) -> Tensor:
+        shares = [((values >= low) & (values <= high)).float().mean((1, 2, 3)) for low, high in self.bands]
+        chosen = torch.stack(shares, 1).clamp(max=ENOUGH_INSIDE).argmax(1)[:, None, None, None]
+        levels = (values - self.lows[chosen]) * self.gains[chosen]
+        return torch.where(levels.isnan(), 0, levels).clamp(0, LEVELS - 1).floor()
+
+
 class _Deployed(nn.Module):
-    """From N x H x W x 3 bytes of any size to the logits, and to class indices or to masks of class ids."""
+    """From N x H x W x 3 pixels of any size to the logits, and to class indices or to masks of class ids."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.size, self.dense = model.network, model.size, model.task == "segmentation"
+        self.network, self.size, self.dense = model.backbone.model, model.size, model.task == "segmentation"
+        scaling = model.card.preprocessing.scaling
+        self.to_bytes = nn.Identity() if scaling.pixel_type == "uint8" else _Scaled(scaling)
         self.mean = nn.Buffer(255 * torch.tensor(model.card.preprocessing.mean)[:, None, None])
         self.std = nn.Buffer(255 * torch.tensor(model.card.preprocessing.std)[:, None, None])
         self.ids = nn.Buffer(torch.tensor(model.card.classes.ids, dtype=torch.long))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        pixels = images.permute(0, 3, 1, 2).float()
+        pixels = self.to_bytes(images.float()).permute(0, 3, 1, 2)
         # As Pillow does: across, then down, rounding each time.
         for size in ((images.shape[1], self.size[1]), self.size):
             pixels = (F.interpolate(pixels, size, mode="bilinear", antialias=True) + 0.5001).floor()
-        logits = self.network((pixels - self.mean) / self.std)
+        logits = main_tensor(self.network((pixels - self.mean) / self.std))
         if not self.dense:
             return logits, logits.argmax(1)
         return logits, self.ids[F.interpolate(logits, images.shape[1:3], mode="bilinear").argmax(1)]
@@ -55,14 +76,14 @@ def export(
     path, formats = Path(out), {".onnx": _as_onnx, ".pt2": _as_program}
     if path.suffix.lower() not in formats:
         raise InputError(f"--out must end in .onnx, or in .pt2 for torch.export, not {path.suffix!r}.")
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists. Choose another --out, or give --overwrite.")
+    outputs = Outputs([path], overwrite)
     model = load(run, "cpu", plugin=plugin)
+    scaling = model.card.preprocessing.scaling
     facts = {"task": model.task, "classes": model.classes, "ids": model.card.classes.ids, "size": model.size}
     metadata, free = {name: json.dumps(value) for name, value in facts.items()}, torch.export.Dim.DYNAMIC
     try:
         with _quiet():
-            example = torch.from_numpy(_pictures(2, model.size[0] + 9, model.size[1] + 14))
+            example = torch.from_numpy(_pictures(2, model.size[0] + 9, model.size[1] + 14, scaling))
             program = torch.export.export(
                 _Deployed(model).eval(), (example,), dynamic_shapes=[{0: free, 1: free, 2: free}]
             )
@@ -70,8 +91,8 @@ def export(
     except Exception as error:
         raise RunError(f"Cannot export {model.card.backbone}: {str(error).strip().splitlines()[0]}") from error
     _require_agreement(model, runner)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as stream:
+    outputs.make_folders()
+    with outputs.writing(path) as stream:
         stream.write(content)
     return path
 
@@ -102,10 +123,11 @@ def _as_program(program: torch.export.ExportedProgram, metadata: dict[str, str])
 
 
 def _require_agreement(model: Model, runner: Runner) -> None:
-    height, width = model.size
-    for pictures in (_pictures(1, height, width), _pictures(3, height * 3 // 2, width * 4 // 3)):
+    (height, width), scaling = model.size, model.card.preprocessing.scaling
+    for pictures in (_pictures(1, height, width, scaling), _pictures(3, height * 3 // 2, width * 4 // 3, scaling)):
         logits, labels = runner(pictures)
-        live = model.logits([resized(Image.fromarray(each), model.size) for each in pictures])
+        in_bytes = pictures if scaling.pixel_type == "uint8" else map(scaling.to_bytes, pictures)
+        live = model.logits([resized(Image.fromarray(each), model.size) for each in in_bytes])
         error = float((live - torch.from_numpy(logits)).abs().max() / live.abs().max().clamp_min(1e-6))
         # Decided from the file's own logits, so that a near tie on these made-up pictures is no failure.
         decided = model.decide(torch.from_numpy(logits), [pictures.shape[1:3]] * len(pictures))
@@ -114,9 +136,14 @@ def _require_agreement(model: Model, runner: Runner) -> None:
             raise RunError(f"The exported model differs from the live one (by {error:.1%}), so it was not written.")
 
 
-def _pictures(count: int, height: int, width: int) -> np.ndarray:
-    blotches = np.random.default_rng(count).integers(0, 256, (count, 12, 12, 3), dtype=np.uint8)
-    return np.stack([resized(Image.fromarray(each), (height, width)) for each in blotches])
+def _pictures(count: int, height: int, width: int, scaling: Scaling) -> np.ndarray:
+    """Of the input's type, and in each of its bands in turn."""
+    blotches = np.random.default_rng(count).integers(0, LEVELS, (count, 12, 12, 3), dtype=np.uint8)
+    pictures = [resized(Image.fromarray(each), (height, width)) for each in blotches]
+    if scaling.pixel_type != "uint8":
+        bands = itertools.cycle(scaling.bands)
+        pictures = [low + each / LEVELS * (high - low) for each, (low, high) in zip(pictures, bands, strict=False)]
+    return np.stack(pictures).astype(scaling.pixel_type)
 
 
 @contextlib.contextmanager

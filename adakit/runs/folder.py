@@ -5,7 +5,6 @@ import datetime
 import json
 import math
 import os
-import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from importlib import metadata
@@ -17,11 +16,13 @@ import tomli_w
 
 from adakit.callbacks import Callback
 from adakit.errors import InputError
-from adakit.files import is_partial, replacing, write_text
+from adakit.files import is_partial, replacing
+from adakit.ownership import Ledger, write_text
 from adakit.settings import Settings, read_toml
 
 FORMAT = 1
-_LOCK = ".lock"
+WEIGHTS, CARD = "model.safetensors", "model.json"
+_LOCK = ".adakit-lock"
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -83,8 +84,14 @@ class RunFolder:
         finally:
             lock.release()
             if self.results.exists():
-                shutil.rmtree(self.state, ignore_errors=True)
+                Ledger(self.state).remove_folder()
                 (self.path / _LOCK).unlink(missing_ok=True)
+
+    def begin_ledgers(self) -> None:
+        """So that a run which has none can still replace its own files."""
+        Ledger(self.path).begin(adopting=(WEIGHTS, CARD, self.report.name, self.exhibits.name))
+        if self.state.is_dir():
+            Ledger(self.state).begin(adopting=[self.inputs.name])
 
     def write_config(self, settings: Settings, backbone_revision: int) -> None:
         packages = {name: metadata.version(name) for name in ("adakit", "torch", "torchvision", "timm")}
@@ -118,6 +125,7 @@ class RunFolder:
 
     def require_same_inputs(self, fingerprints: Mapping[str, str]) -> None:
         """Notes what the run starts from, and refuses to resume from anything else."""
+        self.begin_ledgers()
         if not self.inputs.exists():
             self.state.mkdir(exist_ok=True)
             write_versioned(self.inputs, fingerprints)

@@ -17,7 +17,7 @@ from adakit.data.image_set import ImageSet
 from adakit.data.overlays import class_colours, overlay
 from adakit.data.tables import as_text
 from adakit.errors import InputError
-from adakit.files import replacing
+from adakit.ownership import Ledger, Outputs
 from adakit.runs.model import Model, Prediction
 from adakit.runs.scoring import free_space_indices
 
@@ -28,8 +28,7 @@ def write_predictions(model: Model, images: ImageSet, out: str, overwrite: bool,
     predictions = tracked(_predictions(model, images), "predicting", len(images), callback)
     if model.task == "classification":
         table = folder / "predictions.csv"
-        _make_way([table], paths, overwrite)
-        with replacing(table) as stream:
+        with _make_way([table], paths, overwrite).writing(table) as stream:
             text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape", newline="")
             writer = csv.writer(text)
             writer.writerow(["path", "label", "confidence"])
@@ -38,13 +37,15 @@ def write_predictions(model: Model, images: ImageSet, out: str, overwrite: bool,
             text.detach()
         return table
     names, classes = _mask_names(paths), model.card.classes
-    _make_way([folder / below / name for below in ("", "overlays") for name in names], paths, overwrite)
+    outputs = _make_way([folder / below / name for below in ("", "overlays") for name in names], paths, overwrite)
+    Ledger(folder).begin()  # marks the folder as an output even if all masks lie in subfolders
     colours = class_colours(len(classes.names), free_space_indices(classes, model.card.free_space))
     for item, name, each in zip(images.items, names, predictions, strict=True):
         assert each.mask is not None
         drawn = overlay(item.picture(images.bit_depth), np.searchsorted(classes.ids, each.mask), colours)
-        Image.fromarray(each.mask).save(folder / name, compress_level=1)
-        drawn.save(folder / "overlays" / name, compress_level=1)
+        for file, picture in ((folder / name, Image.fromarray(each.mask)), (folder / "overlays" / name, drawn)):
+            with outputs.writing(file) as stream:
+                picture.save(stream, "PNG", compress_level=1)
     return folder
 
 
@@ -71,16 +72,12 @@ def _mask_names(paths: Sequence[str]) -> list[str]:
     return [os.path.join("masks", name) for name in names] if clashes_with_overlays else names
 
 
-def _make_way(outputs: Sequence[Path], inputs: Sequence[str], overwrite: bool) -> None:
-    existing = [path for path in outputs if os.path.lexists(path)]
+def _make_way(paths: Sequence[Path], inputs: Sequence[str], overwrite: bool) -> Outputs:
+    existing = [path for path in paths if os.path.lexists(path)]
     originals = set(map(os.path.realpath, inputs)) if existing else set()
     for path in existing:
         if os.path.realpath(path) in originals:
             raise InputError(f"{path} is one of the images to read. Choose another --out.")
-    if existing and not overwrite:
-        raise InputError(f"{existing[0]} exists. Choose another --out, or give --overwrite.")
-    try:
-        for folder in {path.parent for path in outputs}:
-            folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {error.filename}: {error.strerror}. Choose another --out.") from error
+    outputs = Outputs(paths, overwrite)
+    outputs.make_folders()
+    return outputs

@@ -9,6 +9,7 @@ from typing import Any
 from adakit.callbacks import Callback
 from adakit.errors import InputError
 from adakit.runs.folder import RunFolder
+from adakit.runs.moving import moved_paths
 from adakit.settings import load_settings
 
 
@@ -22,7 +23,8 @@ def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), p
         from adakit.runs.processes import on_every_device
         from adakit.runs.run import go_on
 
-        settings = load_settings(folder.config, plugin=plugin)
+        moved = moved_paths(load_settings(folder.config, plugin=plugin), folder.path)
+        settings = load_settings(folder.config, plugin=plugin, **moved)
         return on_every_device(functools.partial(go_on, folder, settings), settings, callbacks)
     if folder.state.exists():
         with folder.locked():

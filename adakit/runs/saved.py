@@ -1,7 +1,11 @@
 """The delivered model's files: its weights, and a card that says how to build and feed it."""
 
+import contextlib
 import dataclasses
+import functools
+import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +15,16 @@ import torch
 
 from adakit.backbone import Backbone, Preprocessing, build_backbone
 from adakit.data.classes import ClassMap
-from adakit.files import replacing
+from adakit.errors import InputError
+from adakit.ownership import writing
 from adakit.randomness import private_generators
 from adakit.registry import convert, registry
-from adakit.runs.folder import RunFolder, read_versioned, write_versioned
-from adakit.settings import Settings
-from adakit.weights import load_weights, read_weights
+from adakit.runs.folder import CARD, WEIGHTS, RunFolder, read_versioned, write_versioned
+from adakit.settings import Settings, read_toml
+from adakit.weights import load_weights, read_weights, require_fit
 
-_WEIGHTS, _CARD = "model.safetensors", "model.json"
+_MOST_ID = 2**16 - 1  # masks are written as PNG
+_PIXELS_BUILT_UNCHECKED = 2**16  # up to here even a dense layer over all pixels fits in memory
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,15 @@ class ModelCard:
     free_space: tuple[str, ...]
     revision: int = 1
     pretrained: tuple[str, ...] = ("",)  # where a card does not say, the whole model counts as pretrained
+
+    def __post_init__(self) -> None:
+        classes = self.classes
+        if classes.task == "segmentation" and len(set(classes.ids)) != len(classes.names):
+            raise InputError("each class needs an id of its own")
+        if not classes.names or not all(0 <= each <= _MOST_ID for each in classes.ids):
+            raise InputError(f"there must be classes, with ids from 0 to {_MOST_ID}")
+        if self.bit_depth is not None and self.bit_depth not in range(8, 17):
+            raise InputError("bit_depth must be from 8 to 16")
 
     @classmethod
     def of(cls, settings: Settings, backbone: Backbone, classes: ClassMap) -> "ModelCard":
@@ -50,20 +65,39 @@ class ModelCard:
 def save_model(folder: Path, backbone: Backbone, card: ModelCard) -> None:
     state = backbone.model.state_dict()
     tensors = {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in state.items()}
-    with replacing(folder / _WEIGHTS) as stream:
+    with writing(folder / WEIGHTS) as stream:
         stream.write(safetensors.torch.save(tensors))
-    write_versioned(folder / _CARD, dataclasses.asdict(card))
+    write_versioned(folder / CARD, dataclasses.asdict(card))
 
 
 def read_card(run: str | os.PathLike[str]) -> ModelCard:
     folder = RunFolder(Path(run))
-    folder.require_finished(folder.path / _CARD)
-    return convert(read_versioned(folder.path / _CARD), ModelCard, str(folder.path / _CARD))
+    folder.require_finished(folder.path / CARD)
+    return convert(read_versioned(folder.path / CARD), ModelCard, str(folder.path / CARD))
 
 
 def restore_backbone(folder: Path, card: ModelCard) -> Backbone:
     request = {"task": card.classes.task, "image_size": card.preprocessing.size, "revision": card.revision}
+    build = functools.partial(build_backbone, card.backbone, card.options, classes=len(card.classes.names), **request)
+    weights = read_weights(str(folder / WEIGHTS))
     with private_generators():
-        backbone = build_backbone(card.backbone, card.options, classes=len(card.classes.names), **request)
-    load_weights(backbone.model, read_weights(str(folder / _WEIGHTS)), folder / _WEIGHTS)
+        if _has_doubtful_size(folder, card) and (outline := _outline(build)):
+            require_fit(outline.model, weights, f"{folder / WEIGHTS}, at the size in {CARD},")
+        backbone = build()
+    load_weights(backbone.model, weights, folder / WEIGHTS)
     return dataclasses.replace(backbone, preprocessing=card.preprocessing, pretrained=card.pretrained)
+
+
+def _has_doubtful_size(folder: Path, card: ModelCard) -> bool:
+    """Large, and not known to be the size that the run trained at."""
+    size, config = card.preprocessing.size, RunFolder(folder).config
+    if math.prod(size) <= _PIXELS_BUILT_UNCHECKED:
+        return False
+    return not config.exists() or read_toml(config).get("image_size") != "{}x{}".format(*size)
+
+
+def _outline(build: Callable[[], Backbone]) -> Backbone | None:
+    """The backbone's shapes, which take no memory, unless building it needs values."""
+    with contextlib.suppress(Exception), torch.device("meta"):
+        return build()
+    return None

@@ -1,5 +1,6 @@
 """Weights and optimiser states, kept by name while a run or a sweep is unfinished."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from adakit.errors import InputError, RunError
 from adakit.files import replacing
+from adakit.ownership import Ledger
 
 
 class States:
@@ -22,7 +24,7 @@ class States:
     def save(self, name: str, state: Mapping[str, Any]) -> None:
         if not all(leaf.sum().isfinite() for leaf in pytree.tree_leaves(state) if isinstance(leaf, Tensor)):
             raise RunError("Training diverged: the weights overflowed, and were not saved. Try a lower --lr.")
-        with replacing(self.folder / f"{name}.pt") as stream:
+        with replacing(self._claimed(name)) as stream:
             try:
                 torch.save(state, stream)
             except RuntimeError as error:  # how torch reports a failed write
@@ -31,9 +33,17 @@ class States:
     def load(self, name: str) -> dict[str, Any]:
         path = self.folder / f"{name}.pt"
         try:
-            return torch.load(path, map_location="cpu", weights_only=True)
+            state = torch.load(path, map_location="cpu", weights_only=True)
         except Exception as error:
             raise InputError(f"{path} is damaged, or holds more than tensors.") from error
+        self._claimed(name)  # 0.3.0 kept no ledger
+        return state
 
     def drop(self, name: str) -> None:
         (self.folder / f"{name}.pt").unlink(missing_ok=True)
+
+    def _claimed(self, name: str) -> Path:
+        """The state's place, noted as a file that goes when the run or sweep has finished."""
+        with contextlib.suppress(OSError):  # on a full disk, writing the state says so
+            Ledger(self.folder).claim(f"{name}.pt")
+        return self.folder / f"{name}.pt"

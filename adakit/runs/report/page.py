@@ -11,7 +11,7 @@ import jinja2
 
 from adakit.data.overlays import class_colours
 from adakit.errors import InputError
-from adakit.files import replacing
+from adakit.ownership import writing
 from adakit.runs.folder import RunFolder, read_versioned
 from adakit.runs.report import plots
 
@@ -27,6 +27,7 @@ def report(run: str | os.PathLike[str]) -> Path:
     """Write a finished run's report.html again, from its folder alone, and return the path."""
     folder = RunFolder(Path(run))
     folder.require_finished(folder.results)
+    folder.begin_ledgers()
     try:
         return write_report(folder, read_versioned(folder.results))
     except (KeyError, IndexError, TypeError, jinja2.UndefinedError, tomllib.TOMLDecodeError) as error:
@@ -46,7 +47,7 @@ def write_report(folder: RunFolder, results: Mapping[str, Any]) -> Path:
         curves={title: drawn for key, title in _CURVES.items() if (drawn := plots.curve(metrics, key))},
         **(_drawings(exhibits, results["task"]) if exhibits else {}),
     )
-    with replacing(folder.report) as stream:
+    with writing(folder.report) as stream:
         stream.write(page.encode(errors="backslashreplace"))
     return folder.report
 

@@ -1,7 +1,5 @@
 """Reads a sweep file into its cells."""
 
-import dataclasses
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -32,12 +30,6 @@ class Cell:
 class Grid:
     cells: list[Cell]
     metric: Metric | None
-
-
-def folder_name(settings: Settings) -> str:
-    """By content, so that a grid can grow or be reordered and still find its finished runs."""
-    neutral = dataclasses.replace(settings, device="", devices=1, workers=None, checkpoint_seconds=0)
-    return f"{hashlib.sha256(repr(neutral.as_table()).encode()).hexdigest()[:10]}-seed{settings.seed}"
 
 
 def read_grid(file: Path, keywords: Mapping[str, Any]) -> Grid:

@@ -6,7 +6,6 @@ import datetime
 import itertools
 import logging
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,16 +15,19 @@ import filelock
 import joblib
 import torch
 
-from adakit.callbacks import Callback
+from adakit.callbacks import Callback, Callbacks
 from adakit.devices import choose_device
 from adakit.errors import InputError
 from adakit.guest import as_guest
+from adakit.ownership import Ledger, Outputs
 from adakit.registry import registry
 from adakit.runs.folder import RunFolder
+from adakit.runs.moving import paths_of
 from adakit.runs.processes import require_devices
 from adakit.runs.run import go_on, start
-from adakit.runs.sweep.grid import folder_name, read_grid
-from adakit.runs.sweep.tables import Summary, summarise, write_tables
+from adakit.runs.sweep.grid import read_grid
+from adakit.runs.sweep.names import RunNames, files_key
+from adakit.runs.sweep.tables import TABLE_FILES, Summary, summarise, write_tables
 from adakit.settings import Settings, load_settings
 
 log = logging.getLogger("adakit")
@@ -40,7 +42,9 @@ def sweep(
     Keywords are the flags of `adakit run`, and override the file's common settings.
     """
     grid, folder = read_grid(Path(file), settings), Path(out).absolute()
-    runs = {folder / "runs" / folder_name(each): each for cell in grid.cells for each in cell.runs}
+    every_run = [each for cell in grid.cells for each in cell.runs]
+    names = RunNames(every_run, Callbacks(callbacks))
+    runs = {folder / "runs" / names.of(each): each for each in every_run}
     waiting = {path: each for path, each in runs.items() if not RunFolder(path).results.exists()}
     devices, failures, began = _devices(grid.cells[0].runs[0]), {}, time.monotonic()
     with _locked(folder):
@@ -54,11 +58,17 @@ def sweep(
                 log.warning("%s failed: %s", path, failure)
             left = datetime.timedelta(seconds=round((time.monotonic() - began) * (len(waiting) - done) / done))
             log.info("Run %d of %d has ended; about %s left.", done, len(waiting), left)
-        summary = summarise(grid, folder / "runs", failures)
+        summary = summarise(grid, folder / "runs", names.of, failures)
         write_tables(summary, folder)
         if not failures:
-            shutil.rmtree(folder / "shared", ignore_errors=True)
+            _remove_shared(folder / "shared")
     return summary
+
+
+def _remove_shared(shared: Path) -> None:
+    hashed = "[0-9a-f]" * 10
+    for folder in (*shared.glob(f"{hashed}/{hashed}*"), *shared.glob(hashed), shared):
+        Ledger(folder).remove_folder()
 
 
 def _devices(settings: Settings) -> list[str]:
@@ -75,22 +85,25 @@ def _devices(settings: Settings) -> list[str]:
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     mark = folder / ".sweep"
-    if not mark.exists():
+    if not (mark.exists() and (folder / "runs").is_dir()):
         RunFolder(folder).require_unused()
     with RunFolder(folder).locked():
         mark.touch()
+        (folder / "runs").mkdir(exist_ok=True)
+        Ledger(folder).begin(adopting=TABLE_FILES)
+        Outputs([folder / name for name in TABLE_FILES], overwrite=True)  # refuses now, not after the runs
         yield
 
 
 def _attempt(path: Path, settings: Settings, devices: list[str], shown: Sequence[Callback]) -> tuple[Path, str | None]:
     """Starts or resumes one run. Returns why it failed, if it did."""
-    folder, shared = RunFolder(path), path.parents[1] / "shared"
+    folder, shared = RunFolder(path), path.parents[1] / "shared" / files_key(settings)
     with _free_device(devices, path.parents[1]) as device:
         try:
             for file in settings.plugin:
                 registry().add_file(file)
             if folder.config.exists():
-                go_on(folder, load_settings(folder.config, device=device), shown, shared)
+                go_on(folder, load_settings(folder.config, device=device, **paths_of(settings)), shown, shared)
             else:
                 start(dataclasses.replace(settings, out=str(path), device=device, devices=1), shown, shared)
         except Exception as error:
@@ -101,7 +114,7 @@ def _attempt(path: Path, settings: Settings, devices: list[str], shown: Sequence
 @contextlib.contextmanager
 def _free_device(devices: list[str], folder: Path) -> Iterator[str]:
     for index, device in itertools.cycle(enumerate(devices)):
-        lock = filelock.FileLock(folder / f".device{index}", timeout=0.1)
+        lock = filelock.FileLock(folder / f".adakit-device{index}", timeout=0.1)
         with contextlib.suppress(filelock.Timeout), lock:
             yield device
             return

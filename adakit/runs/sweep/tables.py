@@ -4,18 +4,20 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from adakit.data.tables import as_text
-from adakit.files import replacing, write_text
+from adakit.ownership import write_text, writing
 from adakit.plotting import BLUE, GREY, as_svg, figure, printable
 from adakit.runs.folder import RunFolder, read_versioned
-from adakit.runs.sweep.grid import Grid, folder_name
+from adakit.runs.sweep.grid import Grid
+from adakit.settings import Settings
 
 BASELINE, ADAPTED, POINTS = "source only", "adapted", "validator points"
+TABLE_FILES = "results.csv", "results.md", "scores.svg", "validators.svg"
 
 
 class Spread(NamedTuple):
@@ -70,7 +72,7 @@ class Summary:
         return lines + [f"The run {name} failed: {why}" for name, why in self.failures.items()]
 
 
-def summarise(grid: Grid, runs: Path, failures: Mapping[str, str]) -> Summary:
+def summarise(grid: Grid, runs: Path, folder_name: Callable[[Settings], str], failures: Mapping[str, str]) -> Summary:
     rows = []
     for cell in grid.cells:
         finished = [name for name in map(folder_name, cell.runs) if RunFolder(runs / name).results.exists()]
@@ -111,7 +113,7 @@ def write_tables(summary: Summary, folder: Path) -> None:
     )
     for name, columns in (("scores", (BASELINE, ADAPTED)), ("validators", (POINTS,))):
         if columns[0] in summary.columns:
-            with replacing(folder / f"{name}.svg") as stream:
+            with writing(folder / f"{name}.svg") as stream:
                 stream.write(_plot(summary, columns))
 
 
