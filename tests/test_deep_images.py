@@ -59,6 +59,12 @@ def test_a_measured_band_gives_back_the_8_bit_picture(encode):
     assert all((scaling.to_bytes(each) == picture).all() for each, picture in zip(deep[1:], pictures[1:], strict=True))
 
 
+@pytest.mark.parametrize("factor", [256, 257])
+def test_a_dark_picture_saved_with_16_bits_stays_dark(tmp_path, factor):
+    dark = noise(shape=(20, 24)) // 8
+    assert (seen(save(tmp_path / "x.png", band(0, factor)(dark)))[..., 0] == dark).all()
+
+
 def test_predict_and_both_exports_scale_as_the_run_did(thermal, tmp_path):
     model, paths = adakit.load(thermal / "run"), sorted(thermal.glob("*/?/*.tif"))
     arrays = np.stack([np.asarray(Image.open(path)) for path in paths])
@@ -89,11 +95,17 @@ def test_the_input_of_an_export_is_the_targets_type(thermal, classifier):
 def test_deep_colours_keep_their_contrast(tmp_path, name):
     cv2.imwrite(str(tmp_path / name), band(7000, 4)(noise())[..., ::-1])
     assert (seen(tmp_path / name) == noise()).all()
+    assert read(tmp_path / name, labelled=False)[1].value_ranges() == [(7000, 8020)]
 
 
 @pytest.mark.parametrize("name", ["x.tif", "x.png"])
 def test_a_fourth_band_hides_nothing(tmp_path, name):
     assert (seen(save(tmp_path / name, np.dstack([noise(), noise(1, (20, 24)) // 3]))) == noise()).all()
+
+
+def test_a_fourth_band_of_small_deep_values_hides_nothing(tmp_path):
+    cv2.imwrite(str(tmp_path / "x.png"), band(0, 4)(np.dstack([noise()[..., ::-1], noise(1, (20, 24))])))
+    assert (seen(tmp_path / "x.png") == noise()).all()
 
 
 def test_a_drawing_in_the_alpha_channel_stays_visible(tmp_path):

@@ -14,7 +14,8 @@ COLOUR = 1 << 30
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF")
 _DEEP_VALUES = "adakit_deep_values"  # an attribute, which unlike `info` does not pass to a crop of the image
 _FLOAT_ROUNDING = 1e-6
-_OPAQUE, _ALPHA_SAMPLES_A_SIDE, _MOST_BENDS_IN_A_FADE = 250, 32, 0.2
+_OPAQUE, _FAINT = 250, 64
+_ALPHA_SAMPLES_A_SIDE, _MOST_BENDS_IN_A_FADE = 32, 0.2
 _MOST_PREVIEWS = 32
 _PREVIEW_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
 
@@ -58,6 +59,8 @@ def _has_more_pictures(image: Any) -> bool:
 
 def orientation(image: Image.Image) -> int:
     """The turn that is still to be made; Pillow turns a TIFF as it loads."""
+    if image.format == "PNG":
+        deep_values(image)  # while they can be had: looking for the tag loads the picture
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
@@ -131,6 +134,8 @@ def _has_fourth_band(image: Image.Image, file_format: str | None) -> bool:
     stride = max(1, min(image.size) // _ALPHA_SAMPLES_A_SIDE)
     sample = np.asarray(image)[::stride, ::stride].astype(int)
     alpha = sample[..., -1]
+    if np.max(image.getchannel("A")) < _FAINT:  # nobody means a picture to be invisible
+        return bool((sample[..., :-1] != sample[0, 0, :-1]).any())
     shown = sample[alpha > 0, :-1]
     if 2 * (alpha >= _OPAQUE).sum() >= len(shown) or (shown == shown[0]).all():
         return False

@@ -94,9 +94,18 @@ def range_in_use(values: np.ndarray) -> Band:
     sample = sample[np.isfinite(sample)]
     if not sample.size:
         raise InputError("it holds no finite value")
+    if _are_widened_bytes(sample):
+        return 0, _FULL_16_BITS - 1
     inner = sample[(sample > sample.min()) & (sample < sample.max())]
     low, high = np.quantile(inner, [_STRAY_PIXELS, 1 - _STRAY_PIXELS]) if inner.size else (0, 0)
     return _range_near(sample, low, high)
+
+
+def _are_widened_bytes(values: np.ndarray) -> bool:
+    """As when an 8-bit picture is saved with 16. However dark or pale it is, it then stays as it was."""
+    if not 0 <= values.min() < values.max() < _FULL_16_BITS:
+        return False
+    return any(not (values % factor).any() for factor in (LEVELS, LEVELS + 1))
 
 
 def band_of(ranges: Sequence[Band]) -> Band:
