@@ -75,7 +75,11 @@ def _fast_kernels(device: torch.device, fast: bool) -> Iterator[None]:
     with contextlib.ExitStack() as changes:
         if device.type == "cuda":
             cudnn = torch.backends.cudnn
-            torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = fast  # `as_guest` puts these back
+            # `as_guest` has set torch's defaults, and puts back the caller's. Only what differs is written.
+            if fast:
+                torch.backends.cuda.matmul.allow_tf32 = True
+            else:
+                cudnn.allow_tf32 = False
             changes.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
             # Kernels that are chosen by timing differ from one run to the next.
             cudnn.benchmark = fast and not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
