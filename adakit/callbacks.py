@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from adakit import kernels
-
 T = TypeVar("T")
 
 
@@ -34,27 +32,28 @@ class Callbacks(Callback):
         self.members = list(members)
 
     def on_start(self, folder: Path) -> None:
-        self._tell("on_start", folder)
+        for member in self.members:
+            member.on_start(folder)
 
     def on_phase(self, name: str, done: int, total: int) -> None:
-        self._tell("on_phase", name, done, total)
+        for member in self.members:
+            member.on_phase(name, done, total)
 
     def on_progress(self, done: int) -> None:
-        self._tell("on_progress", done)
+        for member in self.members:
+            member.on_progress(done)
 
     def on_step(self, phase: str, step: int, values: Mapping[str, float]) -> None:
-        self._tell("on_step", phase, step, values)
+        for member in self.members:
+            member.on_step(phase, step, values)
 
     def on_finish(self, results: Mapping[str, Any]) -> None:
-        self._tell("on_finish", results)
+        for member in self.members:
+            member.on_finish(results)
 
     def on_end(self) -> None:
-        self._tell("on_end")
-
-    def _tell(self, event: str, *arguments: Any) -> None:
-        with kernels.using(fast=False):  # a callback may run a model of its own
-            for member in self.members:
-                getattr(member, event)(*arguments)
+        for member in self.members:
+            member.on_end()
 
 
 def tracked(items: Iterable[T], name: str, total: int, callback: Callback) -> Iterator[T]:

@@ -10,7 +10,6 @@ from torch import Tensor
 from adakit.blame import blaming_plugins
 from adakit.errors import InputError, RunError
 from adakit.guest import as_guest
-from adakit.kernels.convolutions import fast_convolutions
 from adakit.randomness import private_generators
 from adakit.ranks import together
 
@@ -44,6 +43,11 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def uses_fast_convolutions(precision: str, device: torch.device) -> bool:
+    """With other instructions than AVX2, their gain is unmeasured."""
+    return precision != "fp32" and device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 def can_compile(device: torch.device, required: bool) -> bool:
     """Found by trying: torch.compile needs a C compiler and, for a GPU, Triton, and misses them only at first use."""
     try:
@@ -66,26 +70,25 @@ def training_on(name: str, precision: str) -> Iterator[torch.device]:
     """What all training runs inside. Gives the device."""
     with as_guest(), blaming_plugins(), _explaining_memory(), together():
         device = choose_device(name)
-        with private_generators(device), _fast_kernels(device, fast=precision != "fp32"):
+        kernels = _cuda_kernels(fast=precision != "fp32") if device.type == "cuda" else contextlib.nullcontext()
+        with private_generators(device), kernels:
             yield device
 
 
 @contextlib.contextmanager
-def _fast_kernels(device: torch.device, fast: bool) -> Iterator[None]:
-    with contextlib.ExitStack() as changes:
-        if device.type == "cuda":
-            cudnn = torch.backends.cudnn
-            # `as_guest` has set torch's defaults, and puts back the caller's. Only what differs is written.
-            if fast:
-                torch.backends.cuda.matmul.allow_tf32 = True
-            else:
-                cudnn.allow_tf32 = False
-            changes.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
-            # Kernels that are chosen by timing differ from one run to the next.
-            cudnn.benchmark = fast and not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
-        elif device.type == "cpu" and fast and torch.backends.cpu.get_cpu_capability() == "AVX2":
-            changes.enter_context(fast_convolutions())  # with other instructions the gain is unmeasured
+def _cuda_kernels(fast: bool) -> Iterator[None]:
+    """For use inside `as_guest`, which has set torch's default TF32 flags and puts back the caller's."""
+    cudnn, benchmark = torch.backends.cudnn, torch.backends.cudnn.benchmark
+    if fast:
+        torch.backends.cuda.matmul.allow_tf32 = True
+    else:
+        cudnn.allow_tf32 = False
+    # Kernels that are chosen by timing differ from one run to the next.
+    cudnn.benchmark = fast and not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+    try:
         yield
+    finally:
+        cudnn.benchmark = benchmark
 
 
 @contextlib.contextmanager

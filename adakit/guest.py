@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from adakit import kernels, ranks
+from adakit import ranks
 from adakit.randomness import private_generators
 from adakit.tf32 import default_tf32
 
@@ -42,7 +42,6 @@ def default_modes() -> Iterator[None]:
         _without_autocast(),
         _float32_on_the_cpu(),
         default_tf32(),
-        kernels.using(fast=False),
     ):
         yield
 

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from adakit.errors import InputError, unknown
 from adakit.features import Features, main_tensor, with_main
 from adakit.guest import turn
+from adakit.kernels.convolutions import FastConvolutions
 from adakit.randomness import private_generators
 
 
@@ -33,13 +34,14 @@ class Part(nn.Module):
     def __init__(self, for_training: fx.GraphModule, for_evaluation: fx.GraphModule, follows_a_cut: bool) -> None:
         super().__init__()
         self.for_training, self.for_evaluation, self.follows_a_cut = for_training, for_evaluation, follows_a_cut
-        self.bf16 = False
+        self.bf16 = self.fast_convolutions = False
 
     def forward(self, features: Features) -> Features:
         if self.follows_a_cut:  # an in-place activation would overwrite the caller's features
             features = with_main(features, main_tensor(features).clone())
         if not (self.training and self.bf16):
-            return (self.for_training if self.training else self.for_evaluation)(features)
+            with FastConvolutions() if self.fast_convolutions else contextlib.nullcontext():
+                return (self.for_training if self.training else self.for_evaluation)(features)
         # Inside a caller's own autocast, the cache would outlive the step and keep the old weights.
         with torch.autocast(main_tensor(features).device.type, torch.bfloat16, cache_enabled=False):
             features = self.for_training(features)

@@ -18,6 +18,7 @@ from torch import nn
 
 import adakit
 from adakit import devices
+from adakit.kernels import winograd
 from adakit.tf32 import default_tf32
 
 backends = torch.backends
@@ -136,14 +137,14 @@ def test_any_two_ways_to_set_tf32_come_back_after_a_gpus_fast_kernels(first):
     for second in TF32_SETTERS:
         with with_tf32(first, second):
             before = flags()
-            with default_tf32(), devices._fast_kernels(torch.device("cuda"), fast=True):
+            with default_tf32(), devices._cuda_kernels(fast=True):
                 assert backends.cuda.matmul.allow_tf32 and backends.cudnn.allow_tf32 and backends.cudnn.benchmark
             assert flags() == before
 
 
 def test_a_caller_who_wants_deterministic_kernels_keeps_them(monkeypatch):
     monkeypatch.setattr(backends.cudnn, "deterministic", True)
-    with default_tf32(), devices._fast_kernels(torch.device("cuda"), fast=True):
+    with default_tf32(), devices._cuda_kernels(fast=True):
         assert backends.cudnn.deterministic and not backends.cudnn.benchmark
 
 
@@ -157,19 +158,27 @@ def test_the_callers_code_between_streamed_predictions_keeps_its_modes(classifie
     assert modes == [True]
 
 
-def test_the_callers_other_models_keep_torchs_convolutions(train, monkeypatch):
+def test_only_the_adapted_model_gets_the_faster_convolutions(monkeypatch):
     monkeypatch.setattr(backends.cpu, "get_cpu_capability", lambda: "AVX2")
     layer, maps = case(*OURS["tiles with ragged edges"])
-    expected, seen = layer(maps), []
+    model = nn.Sequential(layer, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(layer.out_channels, 2))
+    expected, seen, calls, convolve = layer(maps), [], [], winograd.convolve
+    monkeypatch.setattr(winograd, "convolve", lambda *operands: calls.append(1) or convolve(*operands))
 
     def convolve_here_and_in_another_thread():
         with ThreadPoolExecutor(1) as pool:
             seen.extend([layer(maps), pool.submit(layer, maps).result()])
 
-    train(callbacks=[At("warm-up", 0, convolve_here_and_in_another_thread)])
-    assert [torch.equal(each, expected) for each in [*seen, layer(maps)]] == [True] * 3
-    with devices.training_on("cpu", "auto"):
-        assert not torch.equal(layer(maps), expected)
+    class ChannelsLast(nn.Module):
+        def forward(self, images):
+            return images.contiguous(memory_format=torch.channels_last)
+
+    images, watching = maps.detach(), At("adversarial", 0, convolve_here_and_in_another_thread)
+    source, settings = [(image, 0) for image in images], {"steps": 1, "batch_size": 4, "callbacks": [watching]}
+    adapted = adakit.adapt(nn.Sequential(ChannelsLast(), *model), source, images, "1", **settings)
+    assert [torch.equal(each, expected) for each in seen] == [True, True]
+    adapted(maps)
+    assert len(calls) == 1
 
 
 def test_a_model_in_another_thread_works_while_a_network_is_traced():

@@ -1,9 +1,12 @@
+import contextlib
+
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from adakit.kernels.convolutions import fast_convolutions
+from adakit.kernels import winograd
+from adakit.kernels.convolutions import FastConvolutions
 
 OURS = {
     "tiles with ragged edges": ((256, 288, 3, 1, 1), (9, 14, 11)),
@@ -40,32 +43,37 @@ def assert_close(ours, expected):
 def test_convolutions_and_their_gradients_differ_from_torchs_only_in_rounding(name):
     layer, maps = case(*(OURS | TORCHS)[name])
     expected = output_and_gradients(layer, maps)
-    with fast_convolutions():
+    with FastConvolutions():
         ours = output_and_gradients(layer, maps)
     assert_close(ours, expected)
     assert ours[0].stride() == expected[0].stride()
     assert torch.equal(ours[2], expected[2]) == (name in TORCHS)
 
 
-def test_gradient_penalties_and_recomputed_activations_work():
+@pytest.mark.parametrize("recomputed", [False, True])
+def test_gradient_penalties_work(recomputed):
     layer, maps = case(*OURS["tiles with ragged edges"])
 
-    def penalty_gradients():
-        out = checkpoint(layer, maps, use_reentrant=False)
+    def penalty_gradients(mode):
+        with mode:
+            out = checkpoint(layer, maps, use_reentrant=False) if recomputed else layer(maps)
         (slope,) = torch.autograd.grad(out.sin().sum(), maps, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), list(layer.parameters()))
 
-    expected = penalty_gradients()
-    with fast_convolutions():
-        assert_close(penalty_gradients(), expected)
+    assert_close(penalty_gradients(FastConvolutions()), penalty_gradients(contextlib.nullcontext()))
 
 
-def test_torchs_kernels_come_back_after_nested_use_and_an_error():
+def test_an_activation_may_change_the_output_in_place_and_frozen_filters_pass_the_gradient():
     layer, maps = case(*OURS["tiles with ragged edges"])
-    expected = layer(maps)
-    with pytest.raises(KeyError), fast_convolutions():
-        with fast_convolutions():
-            pass
-        assert not torch.equal(layer(maps), expected)
-        raise KeyError
-    assert torch.equal(layer(maps), expected)
+    layer.requires_grad_(False)
+    expected = torch.autograd.grad(layer(maps).tanh_().sum(), maps)
+    with FastConvolutions():
+        out = layer(maps).tanh_()
+    assert_close(torch.autograd.grad(out.sum(), maps), expected)
+
+
+def test_the_filters_gradient_is_not_computed_where_only_the_maps_is_wanted(monkeypatch):
+    layer, maps = case(*OURS["tiles with ragged edges"])
+    monkeypatch.delattr(winograd, "filter_gradient")
+    with FastConvolutions():
+        assert torch.autograd.grad(layer(maps).sum(), maps)[0].shape == maps.shape

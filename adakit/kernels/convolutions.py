@@ -3,85 +3,112 @@
 Torch's kernels use every multiplication of the plain formula, and find a filter's gradient at half their usual rate.
 """
 
-import contextlib
-import functools
 import math
-import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
-from adakit import kernels
 from adakit.kernels import winograd
 
 _LEAST_PRODUCTS = 2**27
 _MOST_VALUES_AN_IMAGE = 2**24  # the temporaries hold several times as many
 _SMALL_FILTERS, _ROWS_AT_ONCE = 2**16, 2048
-_in_use = threading.Lock()
-_kept_alive: dict[str, Any] = {}  # another thread may be entering a kernel just as it is withdrawn
 
 
 class _Layout(NamedTuple):
     stride: list[int]
     padding: list[int]
     dilation: list[int]
-    transposed: bool
-    output_padding: list[int]
     groups: int
 
 
-@contextlib.contextmanager
-def fast_convolutions() -> Iterator[None]:
-    """For this thread. They stand in below autograd, so that models, hooks and higher derivatives see no change."""
-    with _registered(), kernels.using(fast=True):
-        yield
+class _Call(NamedTuple):
+    """Autograd does not look inside, so these tensors add no edges to its graph."""
+
+    maps: Tensor
+    weight: Tensor
+    layout: _Layout
+    output: Tensor
 
 
-@contextlib.contextmanager
-def _registered() -> Iterator[None]:
-    if not _in_use.acquire(blocking=False):  # a run may start another
-        yield
-        return
-    library = torch.library.Library("aten", "IMPL")
-    try:
-        for name, ours in (("convolution", _forward), ("convolution_backward", _backward)):
-            original = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
-            library.impl(name, functools.partial(_if_wanted, ours, original), "CPU", with_keyset=True)
-            _kept_alive[name] = torch.library.get_kernel(f"aten::{name}", "CPU")
-        yield
-    finally:
-        del library  # which brings torch's kernels back
-        _in_use.release()
+class FastConvolutions(TorchFunctionMode):
+    """Takes over the calls that `nn.Conv2d` makes. A mode is its thread's alone, and hooks see no change."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.conv2d and len(args) == 7 and all(isinstance(each, tuple) for each in args[3:6]):
+            maps, weight, bias, stride, padding, dilation, groups = args
+            layout = _Layout(list(stride), list(padding), list(dilation), groups)
+            if _is_large(maps, weight, layout) and not (torch.is_autocast_enabled("cpu") or _is_recomputed()):
+                call = _Call(maps, weight, layout, _output(maps, weight, bias, layout))
+                return _ToMaps.apply(maps, bias, _ToFilters.apply(weight, call), call)
+        return func(*args, **kwargs or {})
 
 
-def _if_wanted(ours: Any, original: Any, *arguments: Any) -> Any:
-    return ours(original, *arguments) if kernels.wanted.get() else original(*arguments)
+def _is_recomputed() -> bool:
+    """Activation checkpointing repeats the call outside this mode, and both must save the same tensors."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
-def _forward(original: Any, keys: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
-    if not _tiles_pay(maps, weight, _Layout(*rest), channels=256, pixels=768):
-        return original(keys, maps, weight, bias, *rest)
+@torch.no_grad()
+def _output(maps: Tensor, weight: Tensor, bias: Tensor | None, layout: _Layout) -> Tensor:
+    if not _tiles_pay(maps, weight, layout, channels=256, pixels=768):
+        return F.conv2d(maps, weight, bias, *layout)
     out = winograd.convolve(_nhwc(maps), _nhwc(weight))
     return _nchw(out if bias is None else out.add_(bias))
 
 
-def _backward(original: Any, keys: Any, gradient: Tensor, maps: Tensor, weight: Tensor, *rest: Any) -> Any:
-    layout, wanted = _Layout(*rest[1:-1]), rest[-1]
-    found: list[Tensor | None] = [None, None, None]
-    if wanted[0] and _tiles_pay(maps, weight, layout, channels=256, pixels=768):
-        found[0] = _nchw(winograd.convolve(_nhwc(gradient), _nhwc(weight.transpose(0, 1)).flip(1, 2)))
-    if wanted[1] and _tiles_pay(maps, weight, layout, channels=64, pixels=512):
-        found[1] = _nchw(winograd.filter_gradient(_nhwc(maps), _nhwc(gradient)))
-    elif wanted[1] and _is_large(maps, weight, layout) and weight.numel() > _SMALL_FILTERS:
-        found[1] = _nchw(_filter_gradient(_nhwc(maps), _nhwc(gradient), weight.shape[2:], layout))
-    if wanted[2] and found[1] is not None:
-        found[2] = gradient.sum((0, 2, 3))
-    left = [wants and own is None for wants, own in zip(wanted, found, strict=True)]
-    theirs = original(keys, gradient, maps, weight, *rest[:-1], left) if any(left) else found
-    return tuple(other if own is None else own for own, other in zip(found, theirs, strict=True))
+class _ToMaps(torch.autograd.Function):
+    """Gives the output. Its gradient goes on to the maps and the bias, and unchanged to `_ToFilters`."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, bias: Tensor | None, _filters: Tensor, call: _Call) -> Tensor:
+        _remember(ctx, call)
+        return call.output.detach()  # no longer a view, which an in-place activation could not change
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        (gradient,), (maps, weight), (for_maps, for_bias, *_) = gradients, ctx.saved_tensors, ctx.needs_input_grad
+        of_bias = gradient.sum((0, 2, 3)) if for_bias else None
+        if not for_maps:
+            of_maps = None
+        elif not torch.is_grad_enabled() and _tiles_pay(maps, weight, ctx.layout, channels=256, pixels=768):
+            of_maps = _nchw(winograd.convolve(_nhwc(gradient), _nhwc(weight.transpose(0, 1)).flip(1, 2)))
+        else:
+            of_maps = _torchs_gradient(gradient, maps, weight, ctx.layout, of_filters=False)
+        return of_maps, of_bias, gradient, None
+
+
+class _ToFilters(torch.autograd.Function):
+    """A node of its own, which autograd skips where only the maps' gradient is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, call: _Call) -> Tensor:
+        _remember(ctx, call)
+        return weight.new_zeros(()).expand_as(call.output)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        (gradient,), (maps, weight), layout = gradients, ctx.saved_tensors, ctx.layout
+        if not torch.is_grad_enabled():  # else a higher derivative follows
+            if _tiles_pay(maps, weight, layout, channels=64, pixels=512):
+                return _nchw(winograd.filter_gradient(_nhwc(maps), _nhwc(gradient))), None
+            if weight.numel() > _SMALL_FILTERS:
+                return _nchw(_filter_gradient(_nhwc(maps), _nhwc(gradient), weight.shape[2:], layout)), None
+        return _torchs_gradient(gradient, maps, weight, layout, of_filters=True), None
+
+
+def _remember(ctx: Any, call: _Call) -> None:
+    ctx.save_for_backward(call.maps, call.weight)
+    ctx.layout = call.layout
+
+
+def _torchs_gradient(gradient: Tensor, maps: Tensor, weight: Tensor, layout: _Layout, of_filters: bool) -> Tensor:
+    wanted = [not of_filters, of_filters, False]
+    found = torch.ops.aten.convolution_backward(gradient, maps, weight, None, *layout[:3], False, [0, 0], 1, wanted)
+    return found[wanted.index(True)]
 
 
 def _is_large(maps: Tensor, weight: Tensor, layout: _Layout) -> bool:
@@ -92,7 +119,7 @@ def _is_large(maps: Tensor, weight: Tensor, layout: _Layout) -> bool:
         and max(weight.shape[2:]) <= 3
         and maps.numel() * len(weight) * math.prod(weight.shape[2:]) >= _LEAST_PRODUCTS * math.prod(layout.stride)
         and maps[0].numel() <= _MOST_VALUES_AN_IMAGE
-        and (maps.shape[1], layout.dilation, layout.transposed, layout.groups) == (weight.shape[1], [1, 1], False, 1)
+        and (maps.shape[1], layout.dilation, layout.groups) == (weight.shape[1], [1, 1], 1)
         and maps.dtype == weight.dtype == torch.float32
         and maps.is_contiguous(memory_format=torch.channels_last)
     )

@@ -13,7 +13,7 @@ from adakit import ranks
 from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
 from adakit.data.scaling import Scaling, band_of, joined
 from adakit.data.sides import sided_classes
-from adakit.devices import can_compile, uses_bf16
+from adakit.devices import can_compile, uses_bf16, uses_fast_convolutions
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.randomness import reseed
 from adakit.registry import registry
@@ -151,3 +151,5 @@ def speed_up(network: Network, settings: Settings, candidates: int) -> None:
     )
     wanted = repays if settings.compile is None else settings.compile
     network.speed_up(uses_bf16(settings.precision, device), wanted and can_compile(device, bool(settings.compile)))
+    if uses_fast_convolutions(settings.precision, device) and not settings.compile:
+        network.use_fast_convolutions()

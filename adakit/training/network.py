@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from adakit.backbone import is_pretrained, mark_pretrained
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.features import Features, FeatureSpec, Rows, main_tensor, with_main
-from adakit.splitting import Cut, modules_called, split_at, undisturbed
+from adakit.splitting import Cut, Part, modules_called, split_at, undisturbed
 
 _BatchNorm = nn.modules.batchnorm._BatchNorm
 
@@ -90,6 +90,11 @@ class Network:
         if compiled:
             self.encoder.for_training.compile()
 
+    def use_fast_convolutions(self) -> None:
+        for part in (self.trunk, self.encoder, self.head):
+            if isinstance(part, Part):
+                part.fast_convolutions = True
+
     def trained_state(self) -> dict[str, Tensor]:
         """The model's `state_dict` without the frozen trunk, which can be loaded again."""
         frozen = {id(tensor) for tensor in self.trunk.state_dict(keep_vars=True).values()}
@@ -107,7 +112,7 @@ class Network:
         if drop:
             cuts.append(Cut(self._weight_layer_from_end(twin, drop), before=True))
         encoder, tail = split_at(twin, cuts, self.example[:2], verify=False)[:2]
-        tail.bf16 = self.head.bf16
+        tail.bf16, tail.fast_convolutions = self.head.bf16, self.head.fast_convolutions
         if not self.carries_skips:
             return _Tail(tail, None)
         encoder.eval()
