@@ -65,7 +65,8 @@ def masked_folder(root, count=6, mask=None):
 def read(source, *tests, labelled=True, **settings):
     """The class names, then each path as an image set; the first is read as the source."""
     reader = DataReader(load_settings(**settings), Callback())
-    sets = [reader.read([str(source)], "train", labelled), *(reader.read([str(path)], "test", True) for path in tests)]
+    sets = [reader.read([str(source)], "train", labelled)]
+    sets += [reader.read([str(path)], "test", True, "target-test") for path in tests]
     reader.raise_problems()
     return reader.classes and list(reader.classes.names), *sets
 

@@ -62,8 +62,10 @@ def test_binary_masks_are_two_classes_but_255_is_otherwise_ignored(tmp_path):
     binary = masked_folder(tmp_path / "binary", 1, stripes([0, 255]))
     names, images = read(binary)
     assert names == ["0", "255"] and (truth(images) == stripes([0, 1])).all()
-    names, _, images = read(masked_folder(tmp_path / "ids", 1, stripes([0, 1, 255])), binary)
-    assert names == ["0", "1"] and (truth(images) == stripes([0, -1], int)).all()
+    names, images = read(masked_folder(tmp_path / "ids", 1, stripes([0, 1, 255])))
+    assert names == ["0", "1"] and (truth(images) == stripes([0, 1, -1], int)).all()
+    with pytest.raises(InputError, match="only 0 and 255"):
+        read(tmp_path / "ids", binary)
 
 
 def test_predicted_masks_use_the_sources_ids(train, tmp_path):

@@ -75,11 +75,12 @@ def test_a_csv_gives_back_its_labels(folder, names, delimiter):
 def test_any_classes_file(folder, text):
     (folder / "classes.txt").write_bytes(text)
     try:
-        names, colours = read_classes(str(folder / "classes.txt"))
+        table = read_classes(str(folder / "classes.txt"))
     except InputError as error:
         assert "classes.txt" in str(error)
     else:
-        assert len(set(names)) == len(names) >= 2 and len(colours) in (0, len(names))
+        assert len(set(table.names)) == len(table.names) >= 2 - bool(table.heading)
+        assert len({entry.colour is None for entry in table.entries}) == 1
 
 
 @given(

@@ -6,14 +6,21 @@ import click
 
 from adakit.cli.options import READING, given, setting_options
 from adakit.cli.output import print_table
-from adakit.settings import load_settings
+from adakit.settings import LABELLED_FLAGS, load_settings
 
 
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(), required=True)
 @click.option("--sheet", metavar="FILE.png", help="Where the contact sheet goes. Default: a temporary file.")
+@click.option(
+    "--label-map",
+    "label_maps",
+    metavar="[source=]FILE",
+    multiple=True,
+    help="A CSV of from,to rows for the paths after the first, or for the only one. With source=, for the first.",
+)
 @setting_options("classes", "ignore_index", "task", *READING)
-def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:
+def check(paths: tuple[str, ...], sheet: str | None, label_maps: tuple[str, ...], **flags: Any) -> None:
     """Show how data is read, and every problem in it.
 
     The first labelled path gives the classes, as the source does in a run.
@@ -22,7 +29,8 @@ def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:
     from adakit.data.overview import contact_sheet, describe, label_counts, read_each
     from adakit.data.reading import DataReader
 
-    settings = load_settings(target=paths, **given(flags))
+    label_map = [_with_flag(entry, len(paths)) for entry in label_maps]
+    settings = load_settings(target=paths, label_map=label_map, **given(flags))
     with progress() as display:
         reader = DataReader(settings, display)
         sets = read_each(reader, settings.target)
@@ -35,3 +43,11 @@ def check(paths: tuple[str, ...], sheet: str | None, **flags: Any) -> None:
         print(f"Contact sheet: {contact_sheet(list(sets.values()), reader.classes, sheet)}")
     reader.raise_problems()
     print("No problems found.")
+
+
+def _with_flag(entry: str, paths: int) -> str:
+    """Takes FLAG=FILE as `run` does. Every path after the first is read as a test set."""
+    flag, _, file = entry.partition("=")
+    if flag not in LABELLED_FLAGS:
+        flag, file = "target-test", entry
+    return f"{'source' if flag == 'source' or paths == 1 else 'target-test'}={file}"

@@ -16,6 +16,7 @@ _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overla
 @click.argument("run", type=click.Path())
 @click.argument("paths", nargs=-1, type=click.Path(), required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@click.option("--label-map", metavar="FILE", help="A CSV of from,to rows that gives the labels the model's classes.")
 @_TILE
 @setting_options("free_space", "device", *READING)
 def evaluate(
@@ -34,6 +35,8 @@ def evaluate(
         shown = [name for name in METRIC_TITLES if name in scores]
         print_table(["images", *(METRIC_TITLES[name] for name in shown)], [[scores["images"], *map(scores.get, shown)]])
         print_class_ious({"IoU": scores})
+        if "doubt" in scores:
+            print(scores["doubt"])
 
 
 @click.command()

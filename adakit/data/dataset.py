@@ -1,6 +1,7 @@
 """What a dataset reader is asked for, and what it returns."""
 
 import functools
+import itertools
 import logging
 import os
 import re
@@ -20,7 +21,12 @@ log = logging.getLogger("adakit")
 # HEIC cannot be decoded, but a photo in it must be refused by name, not passed over like a stray file.
 _ENDINGS = "jpg jpeg jpe jfif png webp bmp tif tiff ppm pgm pbm pnm gif avif heic"
 IMAGE_SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
-_PART = re.compile(r"(train|val|test)(ing|id|idation|\d{4}|_ref|_extra|annot|_labels|_masks|_images)?", re.IGNORECASE)
+MAX_FILES = 3_000_000  # ImageNet has under two million, with its boxes
+MAX_TEXT_BYTES, MAX_YAML_BYTES = 2_000_000_000, 1_000_000  # LVIS, a large COCO file, has 1.1 GB
+_CONTENTS = r"(?:set|data|split|ref|extra|annot|ann|gt|seg|labels?|masks?|images?|imgs?|frames)"
+_PART = re.compile(
+    rf"(?:{_CONTENTS}[_ -])?(train|val|test)(?:ing|id|idation)?(?:[_ -]?(?:\d{{4}}|{_CONTENTS}))?", re.IGNORECASE
+)
 _PREFERRED_PARTS = {"train": ("train", "val", "test"), "test": ("test", "val", "train")}
 Role = Literal["train", "test", "all"]
 
@@ -40,6 +46,8 @@ class Dataset:
 
     `legend` names the mask values of a layout that fixes them, in class order, with None for ignored ones.
     `memo` is JSON that the source leaves for the readers of later data, and is saved with the model.
+    `class_file` is the table of names that a labelling tool wrote beside the masks.
+    `tool_ids` gives the tool's own id for each mask value, where the reader draws the masks with other values.
     """
 
     layout: str
@@ -51,6 +59,8 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     memo: dict[str, Any] = field(default_factory=dict)
     synthetic: bool = False
+    class_file: str | None = None
+    tool_ids: Mapping[int, int] | None = None
 
 
 @dataclass
@@ -58,6 +68,7 @@ class DataRequest:
     """`location` is a path, or `READER:NAME`. `part` is what followed a path as `PATH:PART`.
 
     Unless `labelled`, a reader returns the images alone and opens no labels. `task` is None until it is known.
+    `classes_named` says that the user has given a class file or a label map.
     """
 
     location: str
@@ -66,6 +77,7 @@ class DataRequest:
     part: str | None = None
     task: TaskName | None = None
     memo: Mapping[str, Any] = field(default_factory=dict)
+    classes_named: bool = False
 
     @property
     def path(self) -> Path:
@@ -84,20 +96,40 @@ class DataRequest:
     def full(self, relative: str) -> str:
         return os.path.join(self.location, relative)
 
+    def refuse_part(self) -> None:
+        """For data that has no parts."""
+        if self.part is not None:
+            raise InputError(f"{self.location} has no parts, so :{self.part} names nothing in it.")
+
     def choose_part(self, parts: Collection[str]) -> str:
         """Of the parts that one file or name holds, the one asked for, else the one that suits the role."""
-        if self.part is not None and self.part not in parts:
+        if self.part is not None and self.part in parts:
+            return self.part
+        wanted: Sequence[str] = _PREFERRED_PARTS.get(self.role, _PREFERRED_PARTS["train"])
+        if self.part is not None:
+            wanted = (part_of(self.part) or self.part,)
+        elif len(parts) == 1:
+            return next(iter(parts))
+        elif not all(map(part_of, parts)) and self.role != "test":
+            wanted = ("train",)  # a part such as "default" is likelier to be for training than "val" is
+        for kind in wanted:
+            fitting = [kind] if kind in parts else [part for part in parts if part_of(part) == kind]
+            if len(fitting) == 1:
+                return fitting[0]
+            if fitting:
+                break
+        if self.part is not None:
             raise unknown(f"part of {self.location}", self.part, parts)
-        preferred = _PREFERRED_PARTS.get(self.role, _PREFERRED_PARTS["train"])
-        return self.part or next((part for part in preferred if part in parts), next(iter(parts)))
+        raise InputError(f"{self.location} has the parts {', '.join(parts)}. Choose one, as {self.location}:PART.")
 
     def in_part(self, names: Sequence[str], never: str = "") -> list[str]:
         """The names under the folder `part`. If all lie in train, val or test folders, those that suit the role."""
         if self.part is not None and names:
-            names = [name for name in names if self.part in name.split("/")[:-1]]
+            named = [name for name in names if self.part in name.split("/")[:-1]]
+            names = named or [name for name in names if part_of(name.rpartition("/")[0]) == self.part]
             if not names:
                 raise InputError(f"{self.location} has no images in a folder named {self.part!r}.")
-        parts = [_part_of(name.rpartition("/")[0]) for name in names]
+        parts = [part_of(name.rpartition("/")[0]) for name in names]
         if self.role == "all" or None in parts:
             return list(names)
         chosen = next((part for part in _PREFERRED_PARTS[self.role] if part in parts and part != never), never)
@@ -105,7 +137,8 @@ class DataRequest:
 
 
 @functools.lru_cache(maxsize=1024)
-def _part_of(folder: str) -> str | None:
+def part_of(folder: str) -> str | None:
+    """The part, train, val or test, that a folder on this path is named for, as `Validation` and `train2017` are."""
     return next((match[1].lower() for name in folder.split("/") if (match := _PART.fullmatch(name))), None)
 
 
@@ -115,6 +148,7 @@ def is_image(name: str) -> bool:
 
 def visible_files(root: Path) -> list[str]:
     found: list[str] = []
+    seen = itertools.count(1)
 
     def walk(folder: str, prefix: str, above: frozenset[str]) -> None:
         real = os.path.realpath(folder)
@@ -122,6 +156,8 @@ def visible_files(root: Path) -> list[str]:
             return
         with os.scandir(folder) as entries:
             for entry in entries:
+                if next(seen) > MAX_FILES:
+                    raise InputError(f"{root} holds more files than the limit of {MAX_FILES:,}.")
                 if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN"):
                     continue
                 if entry.is_dir():
@@ -145,10 +181,24 @@ def without_own_output(root: Path, names: list[str]) -> list[str]:
     return others
 
 
-def read_text(path: str | Path) -> str:
+def read_text(path: str | Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
     try:
+        if not os.path.isfile(path) and os.path.exists(path):  # a device or pipe has no size to check
+            raise InputError(f"{path} is not a file.")
+        if os.path.getsize(path) > most_bytes:
+            raise InputError(f"{path} is larger than the limit of {most_bytes / 1e6:,.0f} MB.")
         return Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_yaml(path: str | Path) -> Any:
+    """Every scalar stays text, so that a class called "no" is not false."""
+    import yaml  # slow to import, and most data has none
+
+    try:
+        return yaml.load(read_text(path, MAX_YAML_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not YAML: {error}") from error

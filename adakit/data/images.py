@@ -1,7 +1,7 @@
 """Decoding pictures as a viewer shows them, and masks as the values that they hold."""
 
 import itertools
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
@@ -29,7 +29,7 @@ def describe_value(value: int) -> str:
     return f"colour {tuple((value ^ COLOUR).to_bytes(3))}" if value >= COLOUR else f"id {value}"
 
 
-def open_file(path: str) -> Image.Image:
+def open_file(path: str | BinaryIO) -> Image.Image:
     """The image with only its header read."""
     try:
         image = Image.open(path, formats=_FORMATS)
@@ -165,6 +165,8 @@ def mask_values(mask: Image.Image) -> np.ndarray:
         raise InputError("JPEG blurs a mask's values; save masks as PNG")
     if mask.mode == "F":
         raise InputError("a mask must hold whole numbers")
+    if mask.mode.startswith("RGB") and (deep := deep_values(mask)) is not None and _holds_ids(deep):
+        return turned(_ids_of_one_channel(deep), orientation(mask))
     mask = ImageOps.exif_transpose(mask)
     if mask.mode in ("1", "LA"):
         mask = mask.convert("L")
@@ -172,6 +174,20 @@ def mask_values(mask: Image.Image) -> np.ndarray:
         return np.asarray(mask).astype(np.int32)
     red, green, blue = np.moveaxis(np.asarray(mask.convert("RGB")).astype(np.int32), -1, 0)
     return np.asarray(colour_value(red, green, blue))
+
+
+def _holds_ids(channels: np.ndarray) -> bool:
+    """Colours were widened to 16 bits by repeating or shifting each byte. Ids are stored as they are."""
+    return bool((channels % 257).any() and (channels % 256).any())
+
+
+def _ids_of_one_channel(channels: np.ndarray) -> np.ndarray:
+    """The only channel in use, or else red, as in SYNTHIA, whose green numbers the instances."""
+    in_use = np.flatnonzero(channels.any((0, 1)))
+    is_grey = (channels == channels[..., :1]).all()
+    if len(in_use) > 1 and not is_grey and not (in_use[0] == 0 and channels[..., 0].max() <= 255):
+        raise InputError("several of its 16-bit channels could hold the classes; save that one as a grey PNG")
+    return channels[..., in_use[0]].astype(np.int32)
 
 
 def turned(values: np.ndarray, exif_orientation: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from adakit.cache import cache_file
 from adakit.callbacks import Callback
 from adakit.data import images
+from adakit.data.classes import MAX_CLASSES
 from adakit.data.dataset import Dataset, Sample
 from adakit.data.scaling import PixelType
 from adakit.data.survey import digest, survey
@@ -103,6 +104,8 @@ def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int
     if images.turned(values, orientation).shape != size:
         raise InputError(f"the mask is {values.shape[1]}x{values.shape[0]} but its image {size[1]}x{size[0]}")
     found, counts = (each.tolist() for each in np.unique(values, return_counts=True))
+    if len(found) > MAX_CLASSES:
+        raise InputError(f"the mask has {len(found):,} values, more than the limit of {MAX_CLASSES:,} classes")
     return facts._replace(
         mask_digest=digest(values.shape, values.tobytes()),
         mask_values=tuple(zip(found, counts, strict=True)),

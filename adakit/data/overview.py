@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,13 @@ _COLUMNS, _ROWS_PER_SET, _TILE, _CAPTION = 8, 3, (160, 120), 18
 
 
 def read_each(reader: DataReader, locations: Sequence[str]) -> dict[str, ImageSet]:
-    """Each location that has images. The first labelled one is held to what a source must be."""
+    """Each location that has images. The first labelled one is held to what a source must be, the rest are tests."""
     sets = {}
     for location in locations:
         is_first = reader.classes is None
-        images = reader.read([location], "train", labelled=is_first or not _is_nested_target(reader, location))
+        flag = "source" if is_first else "target-test"
+        labelled = is_first or flag in reader.label_maps or not _is_nested_target(reader, location)
+        images = reader.read([location], "train", labelled, flag)
         if images:
             sets[location] = images
         if is_first and reader.classes:
@@ -40,7 +42,9 @@ def _is_nested_target(reader: DataReader, location: str) -> bool:
     if not os.path.isdir(location):
         return False
     try:
-        samples = read_dataset(DataRequest(location, "train", memo=reader.memo), reader.settings.set).samples
+        samples = read_dataset(
+            DataRequest(location, "train", task=reader.task, memo=reader.memo), reader.settings.set
+        ).samples
     except InputError:
         return False
     return bool(samples) and not any(each.mask or name_key(each.label or "") in known for each in samples)
@@ -61,11 +65,21 @@ def label_counts(images: ImageSet, classes: ClassMap) -> tuple[list[str], list[l
     if not images.has_masks:
         return ["class", "images"], [[name, counts[index]] for index, name in enumerate(classes.names)]
     meanings = images.items[0].mask_indices or {}
+    values = defaultdict(list)
+    for value in sorted(meanings):
+        values[meanings[value]].append(value)
+    tool_ids = images.items[0].dataset.tool_ids
     rows = [
-        [name, ", ".join(describe_value(v) for v in sorted(meanings) if meanings[v] == index)[:60], counts[index]]
+        [name, _listing(values[index], tool_ids), counts[index]]
         for index, name in (*enumerate(classes.names), (IGNORED, "(ignored or unknown)"))
     ]
     return ["class", "mask values", "pixels"], rows
+
+
+def _listing(values: list[int], tool_ids: Mapping[int, int] | None) -> str:
+    """Masks that were drawn from outlines have values of adakit's own, which would tell the user nothing."""
+    shown = values if tool_ids is None else [tool_ids[value] for value in values if value in tool_ids]
+    return ", ".join(map(describe_value, shown))
 
 
 def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str | None) -> str:
@@ -79,7 +93,7 @@ def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str 
     for row, (items, bit_depth) in enumerate(rows):
         for column, item in enumerate(items):
             tile = ImageOps.contain(item.picture(bit_depth), _TILE)
-            if classes and item.mask_indices and item.sample.mask:
+            if classes and classes.names and item.mask_indices and item.sample.mask:
                 tile = overlay(tile, item.truth(tile.size[::-1]), class_colours(len(classes.names)))
             left, top = column * (width + 4), row * (height + _CAPTION)
             sheet.paste(tile, (left, top))

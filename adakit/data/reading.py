@@ -1,18 +1,22 @@
 """From paths to checked image sets, collecting every problem before any is raised."""
 
 import dataclasses
+import functools
 import logging
 import os
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from adakit.callbacks import Callback
-from adakit.data.classes import IGNORED, ClassMap, classes_of_labels, classes_of_masks, is_blurred_binary, name_key
+from adakit.data.classes import IGNORED, ClassMap, Legend
 from adakit.data.classes_file import read_classes
 from adakit.data.dataset import DataRequest, Dataset, Role
 from adakit.data.image_set import ImageSet, Item
 from adakit.data.inspection import Unreadable, inspect_files
+from adakit.data.label_map import LabelMap, read_label_map
+from adakit.data.labels import index_classes, index_masks, own_legend
+from adakit.data.mask_values import WHITE
+from adakit.data.source_classes import classes_of_labels, classes_of_masks
 from adakit.errors import DataError, InputError
 from adakit.ownership import LEDGER, own_files
 from adakit.registry import registry
@@ -63,26 +67,36 @@ class DataReader:
         self.problems: list[str] = []
         self.skipped: list[str] = []
         self.datasets: dict[str, Dataset] = {}
+        self.label_maps = {flag: read_label_map(file) for flag, file in settings.label_maps.items()}
+        self.table = read_classes(settings.classes) if settings.classes else None
 
-    def read(self, locations: Sequence[str], role: Role, labelled: bool) -> ImageSet:
-        """Several locations as one set. Call `raise_problems` before using it."""
-        groups = {location: items for location in locations if (items := self._inspect(location, role, labelled))}
+    def read(self, locations: Sequence[str], role: Role, labelled: bool, flag: str = "source") -> ImageSet:
+        """Several locations as one set, with the label map of `flag`. Call `raise_problems` before using it."""
+        named = flag in self.label_maps or self.table is not None
+        inspect = functools.partial(self._inspect, role=role, labelled=labelled, classes_named=named)
+        groups = {location: items for location in locations if (items := inspect(location))}
         with_labels = {place: items for place, items in groups.items() if _label_kinds(items)}
         if with_labels:
             self.problems += [
                 f"{place} has no labels, unlike the rest." for place in groups if place not in with_labels
             ]
             try:
-                self._index_labels(with_labels)
+                self._index_labels(with_labels, flag)
             except InputError as error:
                 self.problems.append(str(error))
-        return ImageSet([item for items in groups.values() for item in items], self.settings.bit_depth, self.workers)
+        items = [item for own in groups.values() for item in own]
+        kept = [item for item in items if item.index != IGNORED]
+        if items and not kept:
+            self.problems.append(f"{', '.join(groups)}: the label map leaves out every image.")
+        elif len(kept) < len(items):
+            log.info("%s: the label map leaves out %s images.", ", ".join(groups), f"{len(items) - len(kept):,}")
+        return ImageSet(kept, self.settings.bit_depth, self.workers)
 
     def require_two_classes(self, source: ImageSet, locations: Sequence[str]) -> None:
         if self.problems:  # they may be the cause
             return
         place, present = ", ".join(locations), source.class_counts().keys() - {IGNORED}
-        if self.classes is None:
+        if self.classes is None or not present:
             self.problems.append(f"{place} has no labels: expected class folders, masks or a list of labels.")
         elif len(present) < 2:
             name = self.classes.names[present.pop()]
@@ -92,8 +106,8 @@ class DataReader:
         if self.problems:
             raise DataError(list(dict.fromkeys(self.problems)))
 
-    def _inspect(self, location: str, role: Role, labelled: bool) -> list[Item]:
-        request = DataRequest(location, role, labelled, task=self.task, memo=self.memo)
+    def _inspect(self, location: str, role: Role, labelled: bool, classes_named: bool) -> list[Item]:
+        request = DataRequest(location, role, labelled, task=self.task, memo=self.memo, classes_named=classes_named)
         try:
             dataset = self.datasets[location] = read_dataset(request, self.settings.set)
         except InputError as error:
@@ -123,76 +137,58 @@ class DataReader:
             self.problems += [*damaged[:-1], f"{damaged[-1]} (--skip-unreadable leaves such files out)"]
         return items
 
-    def _index_labels(self, groups: dict[str, list[Item]]) -> None:
+    def _index_labels(self, groups: dict[str, list[Item]], flag: str) -> None:
+        label_map, is_source = self.label_maps.get(flag), self.classes is None
+        legends = {place: self._legend(place, items[0].dataset, flag) for place, items in groups.items()}
         if self.classes is None:
-            self.classes = dataclasses.replace(self._find_classes(groups), memo=self.memo)
+            self.classes = dataclasses.replace(self._find_classes(groups, legends, label_map), memo=self.memo)
             self.task = self.classes.task
+        if label_map and self.table and label_map.mentions(self.table.names) and (is_source or flag == "source-test"):
+            listed = {WHITE: None, **self.table.legend}
+            legends = {place: listed if legend is None else legend for place, legend in legends.items()}
         for location, items in groups.items():
             if _label_kinds(items) != {self.classes.task}:
                 wanted = "a mask" if self.classes.task == "segmentation" else "a class"
                 self.problems.append(f"{location}: the task is {self.classes.task}, so each image needs {wanted}.")
             elif self.classes.task == "segmentation":
-                self._index_masks(location, items, self.classes)
+                self.problems += index_masks(location, items, self.classes, legends[location], label_map)
             else:
-                self._index_classes(location, items, self.classes)
+                self.problems += index_classes(location, items, self.classes, label_map)
 
-    def _find_classes(self, groups: dict[str, list[Item]]) -> ClassMap:
+    def _legend(self, location: str, dataset: Dataset, flag: str) -> Legend | None:
+        """A set after the source may keep a class file of its own, with other ids than the source's."""
+        if self.task == "classification":
+            return None
+        known = self.classes or self.table
+        names = None if known is None or flag in self.label_maps else known.names
+        if self.classes is None or (self.table and os.path.dirname(self.table.path) == location):
+            return own_legend(dataset, names)
+        return own_legend(dataset, names, location)
+
+    def _find_classes(
+        self, groups: dict[str, list[Item]], legends: dict[str, Legend | None], label_map: LabelMap | None
+    ) -> ClassMap:
         items = [item for own in groups.values() for item in own]
-        listed = read_classes(self.settings.classes) if self.settings.classes else None
         if (self.task or min(_label_kinds(items))) == "classification":
-            return classes_of_labels((item.sample.label for item in items if item.sample.label), listed)
-        pixels: Counter[int] = Counter()
-        for item in items:
-            pixels.update(dict(item.facts.mask_values) if item.dataset.legend is None else {})
-        if not listed and is_blurred_binary(pixels):
-            self.problems.append(
-                f"{', '.join(groups)}: the masks look binary with blurred edges, which would give {len(pixels)} "
-                "classes. Round them to 0 and 255 or, if the values are classes, name them with --classes."
-            )
-        names = [name for own in groups.values() for name in (own[0].dataset.legend or {}).values() if name]
-        return classes_of_masks(pixels.keys(), names, listed, self.settings.ignore_index)
+            return classes_of_labels([item.sample.label for item in items if item.sample.label], self.table, label_map)
+        plain = [item for place, own in groups.items() if legends[place] is None for item in own if item.sample.mask]
+        named = [
+            _by_tool_ids(legend, groups[place][0].dataset) if label_map else legend
+            for place, legend in legends.items()
+            if legend is not None
+        ]
+        masks = [dict(item.facts.mask_values) for item in plain]
+        try:
+            return classes_of_masks(masks, named, self.table, label_map, self.settings.ignore_index)
+        except InputError as error:
+            raise InputError(f"{', '.join(groups)}: {error}") from error
 
-    def _index_classes(self, location: str, items: list[Item], classes: ClassMap) -> None:
-        by_label = defaultdict(list)
-        for item in items:
-            by_label[item.sample.label].append(item)
-        self.problems += [f"{item.sample.image} has no class." for item in by_label.pop(None, [])]
-        spellings: dict[str, str] = {}
-        for label, own in by_label.items():
-            assert label is not None
-            if spellings.setdefault(name_key(label), label) != label:
-                other = spellings[name_key(label)]
-                self.problems.append(f"{location}: the classes {other!r} and {label!r} differ only in case.")
-            try:
-                index = classes.index(label)
-            except InputError as error:
-                self.problems.append(f"{own[0].sample.image} is in a class that the source lacks. {error}")
-            else:
-                for item in own:
-                    item.index = index
 
-    def _index_masks(self, location: str, items: list[Item], classes: ClassMap) -> None:
-        legend = items[0].dataset.legend
-        meanings = classes.mask_indices({value for item in items for value, _ in item.facts.mask_values}, legend)
-        indices = {value: index if isinstance(index, int) else IGNORED for value, index in meanings.items()}
-        by_colour = {colour: index for index, colour in enumerate(classes.colours)} if legend is None else {}
-        for item in items:
-            item.mask_indices = indices
-            own = [meanings[value] for value, _ in item.facts.mask_values]
-            wrong = [meaning for meaning in own if isinstance(meaning, str)]
-            shown = [by_colour.get(colour) for colour in item.facts.palette]
-            if item.sample.mask is None:
-                self.problems.append(f"{item.sample.image} has no mask.")
-            elif wrong:
-                more = f", and {len(wrong) - 1} more values like it" if len(wrong) > 1 else ""
-                self.problems.append(f"{item.sample.mask}: {wrong[0]}{more}")
-            elif len(shown) > 1 and None not in shown and IGNORED not in own and shown != own:
-                self.problems.append(
-                    f"{item.sample.mask}: its palette's ids and its colours mean different classes. "
-                    "Save it as RGB to use the colours, or list names alone in --classes to use the ids."
-                )
-        if all(index == IGNORED for index in meanings.values()):
-            self.problems.append(f"{location}: every pixel of every mask is ignored; see --ignore-index.")
+def _by_tool_ids(legend: Legend, dataset: Dataset) -> Legend:
+    """The legend under the ids that a label map uses. Values without such an id become negative, which none does."""
+    if dataset.tool_ids is None:
+        return legend
+    return {dataset.tool_ids.get(value, IGNORED - 1 - value): name for value, name in legend.items()}
 
 
 def _label_kinds(items: list[Item]) -> set[TaskName]:

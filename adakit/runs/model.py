@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from adakit.backbone import Backbone
 from adakit.callbacks import Callback, tracked
 from adakit.data import images as decoding
+from adakit.data.doubts import doubt_about_ids
 from adakit.data.feeds import as_batch, batch_length
 from adakit.data.given_images import as_picture, is_one_image
 from adakit.data.image_set import ImageSet
@@ -134,16 +135,18 @@ class Model:
     def read(self, paths: Sequence[Any], labelled: bool, callback: Callback, **settings: Any) -> ImageSet:
         """Checked data, read with the run's classes."""
         given = {name: value for name, value in settings.items() if value is not None}
+        if "label_map" in given:
+            given["label_map"] = {"target-test": given["label_map"]}
         chosen = load_settings(None, **{"bit_depth": self.card.bit_depth, "target": list(paths)} | given)
         reader = DataReader(chosen, callback, self.card.classes)
-        images = reader.read(chosen.target, "test" if labelled else "all", labelled)
+        images = reader.read(chosen.target, "test" if labelled else "all", labelled, "target-test")
         reader.raise_problems()
         images.use_scaling(self.card.preprocessing.scaling)
         return images
 
     @as_guest()
     def evaluate(self, *paths: Any, callback: Callback | None = None, **settings: Any) -> dict[str, Any]:
-        """Scores on labelled data, in percent. `settings` may hold `free_space`, `bit_depth` and the like."""
+        """Scores on labelled data, in percent. `settings` may hold `label_map`, `free_space` and the like."""
         callback = callback or Callback()
         images = self.read(paths, True, callback, **settings).by_content()
         if not images or not images.labelled:
@@ -161,7 +164,8 @@ class Model:
                     scorer.add(logits[None], [truth[window].long()])
         else:
             scorer = score(logits_of, images, self.size, self.card.classes, free_space, callback)
-        return scorer.scores() | {"images": len(images)}
+        doubt = doubt_about_ids(scorer.pairs, self.classes)
+        return scorer.scores() | {"images": len(images)} | ({"doubt": doubt} if doubt else {})
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ def moved_paths(settings: Settings, run: Path) -> dict[str, Any]:
     Training data must be among them, since its content is what shows that the guess is right.
     """
     paths = {key: [value] if isinstance(value, str) else value for key, value in paths_of(settings).items()}
+    paths["label_map"] = list(settings.label_maps.values())
     gone = [path for own in paths.values() for path in own if os.path.isabs(path) and not _exists(path)]
     if not set(gone) & {*settings.source, *settings.target}:
         return {}
@@ -30,6 +31,9 @@ def moved_paths(settings: Settings, run: Path) -> dict[str, Any]:
             moved = {path: str(new / Path(path).relative_to(old)) for path in gone}
             if all(map(_exists, moved.values())):
                 log.info("What was in %s is now read from %s.", old, new)
+                moved |= {
+                    f"{flag}={path}": f"{flag}={moved.get(path, path)}" for flag, path in settings.label_maps.items()
+                }
                 return {key: _replaced(value, moved) for key, value in paths_of(settings).items()}
     return {}
 

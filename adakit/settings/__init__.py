@@ -1,6 +1,6 @@
 """The settings of a run."""
 
-from adakit.settings.definition import FIELDS, Settings, TaskName, is_repeatable, parse_size
+from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, TaskName, is_repeatable, parse_size
 from adakit.settings.loading import (
     given_values,
     load_settings,
@@ -13,6 +13,7 @@ from adakit.settings.loading import (
 
 __all__ = [
     "FIELDS",
+    "LABELLED_FLAGS",
     "Settings",
     "TaskName",
     "given_values",

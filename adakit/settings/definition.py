@@ -10,6 +10,9 @@ from adakit.errors import InputError
 from adakit.registry import registry
 
 MAX_IMAGE_SIDE = 8192
+# Far above any real run, so that a slip of the keyboard is refused before it takes the memory or the day.
+MAX_STEPS, MAX_BATCH_SIZE, MAX_VIEWS, MAX_STAGES = 10_000_000, 8192, 1000, 1000
+LABELLED_FLAGS = ("source", "source-test", "target-test", "via-test", "target-labelled", "oracle")
 TaskName = Literal["classification", "segmentation"]
 
 
@@ -30,10 +33,19 @@ class Settings:
     target_labelled: tuple[str, ...] = _setting((), "PATH", "A few labelled target images, to train on.", path=True)
     via: tuple[str, ...] = _setting((), "PATH", "Unlabelled conditions to adapt through first, in order.", path=True)
     via_test: tuple[str, ...] = _setting((), "PATH", "Labelled images of each --via, only to score.", path=True)
-    stages: int = _setting(1, "N", "Adapt to the target in this many parts, nearest to the source first.", least=1)
-    classes: str | None = _setting(None, "FILE", "Class names, one a line, or a name,r,g,b colour table.", path=True)
+    stages: int = _setting(
+        1, "N", "Adapt to the target in this many parts, nearest to the source first.", least=1, most=MAX_STAGES
+    )
+    classes: str | None = _setting(
+        None, "FILE", "Class names, one a line, or an id,name or name,r,g,b table.", path=True
+    )
+    label_map: tuple[str, ...] = _setting(
+        (), "FLAG=FILE", "A CSV of from,to rows that relabels the set of that flag.", path=True
+    )
     free_space: tuple[str, ...] = _setting((), "CLASS,...", "Drivable classes; adds mean average precision.")
-    ignore_index: int | None = _setting(None, "N", "Mask id to leave out. Default: 255, except in binary masks.")
+    ignore_index: int | None = _setting(
+        None, "N", "Mask id to leave out, or -1 for none. Default: 255 beside small ids.", least=-1, most=2**31 - 1
+    )
     bit_depth: int | None = _setting(None, "N", "Bits in use in 16-bit images. Default: measured.", least=8, most=16)
     skip_unreadable: bool = _setting(False, "", "Skip and list damaged images instead of refusing them.")
     task: TaskName | None = _setting(None, "NAME", "classification or segmentation, where the data allows both.")
@@ -65,11 +77,15 @@ class Settings:
     )
 
     augment: str = _setting("appearance", "NAME", "none, plain, appearance or a plugin's name.")
-    views: int | None = _setting(None, "N", "Cached views of each image behind a frozen trunk; 0 for none.", least=0)
-    steps: int | None = _setting(None, "N", "Training steps, warm-up included.", least=1)
-    warmup_steps: int | None = _setting(None, "N", "Source-only steps before adapting.", least=0)
-    batch_size: int | None = _setting(None, "N", "Images per domain and step.", least=1)
-    accumulate: int = _setting(1, "N", "Take each batch in this many parts, to save memory.", least=1)
+    views: int | None = _setting(
+        None, "N", "Cached views of each image behind a frozen trunk; 0 for none.", least=0, most=MAX_VIEWS
+    )
+    steps: int | None = _setting(None, "N", "Training steps, warm-up included.", least=1, most=MAX_STEPS)
+    warmup_steps: int | None = _setting(None, "N", "Source-only steps before adapting.", least=0, most=MAX_STEPS)
+    batch_size: int | None = _setting(None, "N", "Images per domain and step.", least=1, most=MAX_BATCH_SIZE)
+    accumulate: int = _setting(
+        1, "N", "Take each batch in this many parts, to save memory.", least=1, most=MAX_BATCH_SIZE
+    )
     lr: float | None = _setting(None, "X", "Peak learning rate; pretrained layers get a tenth.", least=0)
     clip: float = _setting(5.0, "X", "Largest gradient norm of each part; 0 for no clipping.", least=0)
     batchnorm: Literal["keep", "train"] = _setting("keep", "NAME", "keep or train the pretrained statistics.")
@@ -92,6 +108,12 @@ class Settings:
     @property
     def size(self) -> tuple[int, int] | None:
         return None if self.image_size is None else parse_size(self.image_size, "image-size")
+
+    @property
+    def label_maps(self) -> dict[str, str]:
+        """The file of each flag. The source's test set is labelled as the source is, unless it has its own."""
+        files = dict(entry.split("=", 1) for entry in self.label_map)
+        return ({"source-test": files["source"]} if "source" in files else {}) | files
 
     def as_table(self) -> dict[str, Any]:
         """The settings as TOML keys. Without `out` it repeats a run into a new folder; without `plugin`, no code."""

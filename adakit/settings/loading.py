@@ -9,7 +9,7 @@ from typing import Any
 
 from adakit.errors import InputError, unknown
 from adakit.registry import convert, registry
-from adakit.settings.definition import FIELDS, Settings, is_repeatable
+from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, is_repeatable
 
 MAX_SETTINGS_BYTES = 1_000_000
 
@@ -76,6 +76,8 @@ def _typed_value(key: str, value: Any, folder: Path) -> Any:
     definition, name = FIELDS[key], key.replace("_", "-")
     if key == "set":
         return _options(value)
+    if key == "label_map":
+        return _label_maps(value, folder)
 
     def text(item: Any) -> Any:
         item = str(item) if isinstance(item, os.PathLike) or type(item) is int else item
@@ -93,7 +95,7 @@ def _typed_value(key: str, value: Any, folder: Path) -> Any:
     if "least" in definition.metadata:
         least, most = definition.metadata["least"], definition.metadata.get("most", math.inf)
         if not least <= value <= most or value == math.inf:
-            limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            limits = f"at least {least}" if most == math.inf else f"from {least} to {most:,}"
             raise InputError(f"Bad value {value!r} for {name}: it must be a finite number, {limits}.")
     return value
 
@@ -104,6 +106,25 @@ def _anchored(path: str, folder: Path) -> str:
     if colon and any(plugin.name == reader for plugin in registry().of_kind("dataset")):
         return path
     return os.path.abspath(folder / os.path.expanduser(path))
+
+
+def _label_maps(value: Any, folder: Path) -> tuple[str, ...]:
+    """FLAG=FILE entries with absolute paths, from such entries or from a table."""
+    if isinstance(value, Mapping):
+        value = [f"{flag}={file}" for flag, file in value.items()]
+    files: dict[str, str] = {}
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        spelling, _, file = str(entry).partition("=")
+        flag = spelling.strip().lstrip("-").replace("_", "-")
+        if flag not in LABELLED_FLAGS or not file:
+            raise InputError(
+                f"Bad value {str(entry)!r} for label-map: write FLAG=FILE, with a flag whose labels are read "
+                f"({', '.join(LABELLED_FLAGS)})."
+            )
+        if flag in files:
+            raise InputError(f"--label-map names {flag} twice. Put the rows in one file.")
+        files[flag] = os.path.abspath(folder / os.path.expanduser(file))
+    return tuple(f"{flag}={file}" for flag, file in files.items())
 
 
 def _options(value: Any) -> dict[str, Any]:

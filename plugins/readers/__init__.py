@@ -14,10 +14,13 @@ def adakit_datasets(register: Register) -> None:
         ("robotcar", 70, "An Oxford RobotCar traversal, with places from position (extra: opencv)"),
         ("cityscapes", 70, "Cityscapes and ACDC"),
         ("kitti", 70, "KITTI road"),
-        ("voc", 70, "Pascal VOC segmentation"),
-        ("labelme", 60, "LabelMe polygons"),
+        ("voc", 70, "Pascal VOC segmentation, also from CVAT"),
+        ("supervisely", 70, "Supervisely's export as masks"),
+        ("labelme", 60, "LabelMe shapes or flags"),
         ("coco", 50, "COCO JSON (extra: coco)"),
+        ("yolo", 40, "YOLO polygons"),
         ("masks", 20, "Images with masks"),
+        ("boxes", 10, "Refuses boxes, and outlines in formats that are not read"),
         ("folders", 0, "Class folders, or unlabelled images"),
     ):
         register(name, f"{__name__}.{name}:read", summary, priority=priority)

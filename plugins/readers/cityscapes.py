@@ -1,9 +1,11 @@
 """Cityscapes and ACDC, with their 19 evaluated classes."""
 
+import dataclasses
+import itertools
 import os
 import re
 
-from adakit import DataRequest, Dataset
+from adakit import DataRequest, Dataset, Sample
 from adakit_plugins.readers.layouts import paired, with_folder
 
 _CLASSES = {
@@ -15,22 +17,52 @@ _LEGENDS = {
     "labelIds": _CLASSES | {other: None for other in (*range(34), 255) if other not in _CLASSES},
     "labelTrainIds": dict(enumerate(_CLASSES.values())) | {255: None},
 }
-_IMAGE = re.compile(r"_(leftImg8bit|rgb_anon|rgb_ref_anon)\.(png|jpg)$")
-_MASK_NAMES = {"leftImg8bit": "gtFine", "rgb_anon": "gt", "rgb_ref_anon": "gt_ref"}
+# Foggy and Rainy Cityscapes add their weather to the name, and share the masks of the clear images.
+_IMAGE = re.compile(r"_(leftImg8bit|rgb_anon|rgb_ref_anon)(_(?:foggy|rain)[^/]*)?\.(?:png|jpg)$")
+_MASK_NAMES = {"leftImg8bit": ("gtFine", "gtCoarse"), "rgb_anon": ("gt",), "rgb_ref_anon": ("gt_ref",)}
+_ONLY_ON_REQUEST = ("demoVideo", "train_extra")  # the first has no labels, the second only coarse ones
 
 
 def read(request: DataRequest) -> Dataset | None:
     names = [name for name in request.files if _IMAGE.search(name)]
+    if not names:
+        return None
+    if request.part:
+        names = dataclasses.replace(request, role="all").in_part(names)
+    if request.role != "all":
+        names = [name for name in names if not set(name.split("/")).intersection(_ONLY_ON_REQUEST)] or names
     # ACDC's clear-weather reference images are another domain, and neither set publishes labels for its test part.
-    names = request.in_part([name for name in names if "_rgb_ref_anon" not in name] or names, never="test")
+    names = [name for name in names if "_rgb_ref_anon" not in name] or names
+    clear = [name for name in names if not _match(name)[2]]
+    notes = [_weather_note(request, names)] if 0 < len(clear) < len(names) else []
+    names = dataclasses.replace(request, part=None).in_part(clear or names, never="test")
     if not names:
         return None
     by_name = {os.path.basename(name): request.full(name) for name in request.files}
 
-    def mask_of(image: str, ids: str) -> str:
-        path = _IMAGE.sub(lambda match: f"_{_MASK_NAMES[match[1]]}_{ids}.png", image)
-        usual = with_folder(path, _MASK_NAMES)
+    def mask_of(image: str, kind: str, ids: str) -> str:
+        path = _IMAGE.sub(f"_{kind}_{ids}.png", image)
+        image_folders = [folder for folder in path.split("/") if folder.startswith(tuple(_MASK_NAMES))]
+        usual = with_folder(path, dict.fromkeys(image_folders, kind))
         return usual if os.path.exists(usual) else by_name.get(os.path.basename(path), usual)
 
-    ids = next((ids for ids in _LEGENDS if os.path.exists(mask_of(request.full(names[0]), ids))), "labelIds")
-    return paired(request, "Cityscapes layout", names, lambda image: mask_of(image, ids), _LEGENDS[ids])
+    first = request.full(names[0])
+    if "demoVideo" in first.split("/"):
+        return Dataset("Cityscapes demo video", [Sample(request.full(name)) for name in names])
+    choices = list(itertools.product(_MASK_NAMES[_match(first)[1]], _LEGENDS))
+    kind, ids = next((choice for choice in choices if os.path.exists(mask_of(first, *choice))), choices[0])
+    layout = f"Cityscapes layout, {kind} {ids}" if request.labelled else "Cityscapes layout"
+    dataset = paired(request, layout, names, lambda image: mask_of(image, kind, ids), _LEGENDS[ids])
+    dataset.notes += notes
+    return dataset
+
+
+def _match(name: str) -> re.Match[str]:
+    match = _IMAGE.search(name)
+    assert match
+    return match
+
+
+def _weather_note(request: DataRequest, names: list[str]) -> str:
+    folder = next(name for name in names if _match(name)[2]).partition("/")[0]
+    return f"{request.location}: the clear images are read. For the others, give {request.full(folder)}."

@@ -5,10 +5,13 @@ from collections import defaultdict
 from pathlib import PurePosixPath
 
 from adakit import DataRequest, Dataset, Sample, is_image
+from adakit_plugins.readers.lists import read_beside
+from adakit_plugins.readers.names import IMAGE_FOLDER
 
 
 def read(request: DataRequest) -> Dataset | None:
     if is_image(request.location) and not request.path.is_dir():
+        request.refuse_part()
         return Dataset("one image", [Sample(request.location)])
     names = request.images
     if not names:
@@ -17,7 +20,9 @@ def read(request: DataRequest) -> Dataset | None:
     where = f" under {'/'.join(shared)}" if shared else ""
     below = [name.split("/")[len(shared) :] for name in names]
     flat = all(len(parts) == 1 for parts in below)
-    if not request.labelled or (flat and (not shared or shared[-1].casefold() == "images")):
+    if flat and request.labelled and (listed := read_beside(request, "/".join(shared))):
+        return listed
+    if not request.labelled or (flat and (not shared or IMAGE_FOLDER.fullmatch(shared[-1]))):
         return Dataset(f"unlabelled images{where}", [Sample(request.full(name)) for name in names])
     labels = [shared[-1] if flat else parts[0] if len(parts) > 1 else None for parts in below]
     samples = [Sample(request.full(name), label) for name, label in zip(names, labels, strict=True)]

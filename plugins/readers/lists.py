@@ -1,40 +1,111 @@
 """List files (`path label`) and CSV (`path,label`). The label may be a mask's path, or absent."""
 
+import dataclasses
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from adakit import DataRequest, Dataset, InputError, Sample, is_image, read_rows, read_text
+from adakit import (
+    MAX_FILES,
+    DataRequest,
+    Dataset,
+    InputError,
+    Sample,
+    is_image,
+    part_of,
+    read_rows,
+    read_text,
+    title_key,
+)
+from adakit_plugins.readers.outlines import only_boxes
+from adakit_plugins.readers.quantities import refuse_quantities
 
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
+MAX_LIST_BYTES = 500_000_000
 _LABEL_TITLES = ("label", "class", "class_name", "classname", "category", "mask", "mask_path", "target", "y")
+_PART_TITLES = ("split", "part", "subset", "set", "partition")
+_BOX_TITLE = re.compile(r"(bbox|box)(es)?(_\w+)?|[xy]_?(min|max)|x_?cent(er|re)")
 _SPACE = re.compile(r"\s+")
-Entry = tuple[int, str, str]
+
+
+class Entry(NamedTuple):
+    line: int
+    path: str
+    label: str
+    part: str = ""
 
 
 def read(request: DataRequest) -> Dataset | None:
     if request.path.suffix.lower() not in _SUFFIXES or request.path.is_dir():
         return None
-    text = read_text(request.path)
+    entries = _in_part(request, _entries(request))
+    if request.labelled:
+        refuse_quantities(request, [entry.label for entry in entries if entry.label])
+    folder = _base_folder(request.path, [entry.path for entry in entries[:20]])
+    dataset = Dataset("list of images", [])
+    first_entries: dict[str, Entry] = {}
+    for entry in entries:
+        place, first = f"{request.location}, line {entry.line}", first_entries.setdefault(entry.path, entry)
+        if not is_image(entry.path):
+            dataset.problems.append(f"{place}: {entry.path!r} is not the path of an image.")
+        elif request.labelled and first.label != entry.label:
+            dataset.problems.append(f"{place}: {entry.path} has another label on line {first.line}.")
+        elif is_image(entry.label):
+            dataset.samples.append(Sample(_located(folder, entry.path), mask=_located(folder, entry.label)))
+        else:
+            dataset.samples.append(Sample(_located(folder, entry.path), entry.label or None))
+    return dataset
+
+
+def read_beside(request: DataRequest, folder: str) -> Dataset | None:
+    """The labels of a folder of images, from a table in it or above it, such as `labels.csv` beside `images/`."""
+    found = []
+    for name in request.files:
+        above = name.rpartition("/")[0]
+        is_table = name.lower().endswith((".csv", ".tsv")) and not name.endswith("predictions.csv")
+        if is_table and (not above or f"{folder}/".startswith(f"{above}/")):
+            table = dataclasses.replace(request, location=request.full(name), part=None)
+            try:
+                listed = _entries(table)
+            except InputError:  # nobody has said that this file is a list of labels
+                continue
+            if any(entry.label and os.path.exists(_located(table.path.parent, entry.path)) for entry in listed[:20]):
+                found.append(table)
+    if len(found) > 1:
+        raise InputError(f"Both {found[0].location} and {found[1].location} label these images. Give one as the path.")
+    dataset = read(found[0]) if found else None
+    return dataset and dataclasses.replace(dataset, layout=f"images listed in {found[0].path.name}")
+
+
+def _entries(request: DataRequest) -> list[Entry]:
+    text = read_text(request.path, MAX_LIST_BYTES)
+    if text.count("\n") > MAX_FILES + 1:
+        raise InputError(f"{request.location} has more lines than the limit of {MAX_FILES:,}.")
     rows = read_rows(request.path, text, lambda cells: any(map(is_image, cells)))
     if any(len(cells) > 1 and any(map(is_image, cells)) for _, cells in rows) and not _is_plain_list(request, text):
         entries = _table_entries(request, rows)
     else:
         lines = enumerate((line.strip() for line in text.split("\n")), 1)
-        entries = [(number, *_path_and_label(line)) for number, line in lines if line and not _is_remark(line)]
-        entries = entries[1:] if entries and not is_image(entries[0][1]) else entries
+        entries = [Entry(number, *_path_and_label(line)) for number, line in lines if line and not _is_remark(line)]
+        entries = entries[1:] if entries and not is_image(entries[0].path) else entries
     if not entries:
         raise InputError(f"{request.location} lists no images.")
-    folder = _base_folder(request.path, [path for _, path, _ in entries[:20]])
-    dataset = Dataset("list of images", [])
-    for line, path, label in entries:
-        if not is_image(path):
-            dataset.problems.append(f"{request.location}, line {line}: {path!r} is not the path of an image.")
-        elif is_image(label):
-            dataset.samples.append(Sample(_located(folder, path), mask=_located(folder, label)))
-        else:
-            dataset.samples.append(Sample(_located(folder, path), label or None))
-    return dataset
+    return entries
+
+
+def _in_part(request: DataRequest, entries: list[Entry]) -> list[Entry]:
+    parts = dict.fromkeys(entry.part for entry in entries if is_image(entry.path))
+    if not any(parts):
+        request.refuse_part()
+    if not any(parts) or (request.role == "all" and request.part is None):
+        return entries
+    if "" in parts:
+        line = next(entry.line for entry in entries if not entry.part)
+        raise InputError(f"{request.location}, line {line}: the image is in no part.")
+    part = request.choose_part(parts)
+    return [entry for entry in entries if entry.part == part or not is_image(entry.path)]
 
 
 def _is_remark(line: str) -> bool:
@@ -43,37 +114,59 @@ def _is_remark(line: str) -> bool:
 
 def _is_plain_list(request: DataRequest, text: str) -> bool:
     """Whether a comma in a text file is only part of a name, as in "a, b.jpg dog"."""
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    return request.path.suffix.lower() not in (".csv", ".tsv") and all(_path_and_label(line)[1] for line in lines)
+    if request.path.suffix.lower() in (".csv", ".tsv"):
+        return False
+    return all(_path_and_label(line.strip())[1] for line in text.split("\n") if line.strip())
 
 
 def _path_and_label(line: str) -> tuple[str, str]:
     """Both may hold spaces, so the path ends at the first image ending that a space follows."""
     for space in _SPACE.finditer(line):
-        if is_image(path := line[: space.start()].strip('"')):
-            return path, line[space.end() :].strip('"')
+        if is_image(line[max(0, space.start() - 8) : space.start()].strip('"')):
+            return line[: space.start()].strip('"'), line[space.end() :].strip('"')
     return line.strip('"'), ""
 
 
 def _table_entries(request: DataRequest, rows: list[tuple[int, list[str]]]) -> list[Entry]:
     first = next(index for index, (_, cells) in enumerate(rows) if any(map(is_image, cells)))
-    header = [title.casefold() for title in rows[first - 1][1]] if first else []
+    header = list(map(title_key, rows[first - 1][1])) if first else []
     body = [(line, cells) for line, cells in rows[first:] if not header or cells != rows[first - 1][1]]
-    titled = next((header.index(title) for title in _LABEL_TITLES if title in header), None)
+    body = [(line, cells) for line, cells in body if not cells[0].startswith("#") or any(map(is_image, cells))]
+    titled, part_column = _column(header, _LABEL_TITLES), _column(header, _PART_TITLES)
+    if part_column is not None and not any(part_of(_cell(cells, part_column)) for _, cells in body):
+        part_column = None
     image_columns = [index for index, cell in enumerate(body[0][1]) if is_image(cell)]
     path_column = next((index for index in image_columns if index != titled), image_columns[0])
-    others = {index for _, cells in body for index, cell in enumerate(cells) if cell} - {path_column}
-    if request.labelled and titled is None and len(others) > 1:
-        raise InputError(f"{request.location}: several columns could be the label. Head the right one 'label'.")
-    if request.labelled and titled is not None and max(others, default=0) >= len(header):
-        line = next(line for line, cells in body if any(cells[len(header) :]))
-        raise InputError(f"{request.location}, line {line}: more cells than the header has. Quote names with commas.")
+    others = {index for _, cells in body for index, cell in enumerate(cells) if cell} - {path_column, part_column}
+    if request.labelled:
+        if any(map(_BOX_TITLE.fullmatch, header)) and request.task != "classification":
+            raise only_boxes(request.location)
+        if len(others) > 1 and (
+            titled is None or (header[titled] == "y" and "x" in header and header[path_column] != "x")
+        ):
+            raise InputError(f"{request.location}: several columns could be the label. Head the right one 'label'.")
+        if titled is not None and max(others, default=0) >= len(header):
+            line = next(line for line, cells in body if any(cells[len(header) :]))
+            raise InputError(
+                f"{request.location}, line {line}: more cells than the header has. Quote names with commas."
+            )
     label_column = min(others, default=None) if titled is None else titled
+    return [
+        Entry(line, _cell(cells, path_column), _cell(cells, label_column), _part(_cell(cells, part_column)))
+        for line, cells in body
+    ]
 
-    def cell(cells: list[str], column: int | None) -> str:
-        return cells[column] if column is not None and column < len(cells) else ""
 
-    return [(line, cell(cells, path_column), cell(cells, label_column)) for line, cells in body]
+def _part(cell: str) -> str:
+    return part_of(cell) or cell
+
+
+def _column(header: list[str], titles: Sequence[str]) -> int | None:
+    return next((header.index(title) for title in titles if title in header), None)
+
+
+def _cell(cells: list[str], column: int | None) -> str:
+    return cells[column] if column is not None and column < len(cells) else ""
 
 
 def _base_folder(list_file: Path, paths: list[str]) -> Path:

@@ -1,13 +1,16 @@
 """NumPy archives: `x` and `y` or `images` and `labels`, alone or as `x_train`, `y_test` and so on."""
 
+import math
 import re
 import zipfile
 import zlib
 
 import numpy as np
 
-from adakit import DataRequest, Dataset, InputError, Sample, from_array
+from adakit import MAX_FILES, DataRequest, Dataset, InputError, Sample, from_array
+from adakit_plugins.readers.quantities import refuse_quantities
 
+MAX_ARRAY_BYTES = 16_000_000_000
 _KEY = re.compile(r"(?:(train|val|test)_?)?(x|images|y|labels|masks)(?:_?(train|val|test))?", re.IGNORECASE)
 
 
@@ -24,12 +27,18 @@ def read(request: DataRequest) -> Dataset | None:
             if not parts:
                 raise ValueError(f"it has {', '.join(archive.files)}, but no array x, images, x_train or x_test")
             keys = parts[request.choose_part(parts)]
+            for key in keys.values():
+                _require_within_limits(archive, key)
             images = _as_images(archive[keys[True]])
             truths = archive[keys[False]] if request.labelled and False in keys else None
             if truths is not None:
                 truths = _as_truths(truths, len(images))
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {request.location}: {error}.") from error
+    except MemoryError as error:
+        raise InputError(f"{request.location} does not fit in memory. Save its images as files.") from error
+    if truths is not None and truths.ndim == 1:
+        refuse_quantities(request, list(map(str, truths)))
     samples = [Sample(f"{request.location}#{keys[True]}/{index}") for index in range(len(images))]
     dataset = Dataset(f"NumPy array {keys[True]}", samples, open_image=lambda name: from_array(images[_index(name)]))
     if truths is not None and truths.ndim == 3:
@@ -37,6 +46,19 @@ def read(request: DataRequest) -> Dataset | None:
     for sample, truth in zip(samples, () if truths is None else truths, strict=False):
         sample.label, sample.mask = (None, sample.image) if dataset.open_mask else (str(truth), None)
     return dataset
+
+
+def _require_within_limits(archive: np.lib.npyio.NpzFile, key: str) -> None:
+    """From the array's header, since a small archive can unpack to any size."""
+    assert archive.zip
+    with archive.zip.open(f"{key}.npy") as member:
+        is_first_version = np.lib.format.read_magic(member) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+    if math.prod(shape) * dtype.itemsize > MAX_ARRAY_BYTES:
+        raise ValueError(f"{key} is larger than the limit of {MAX_ARRAY_BYTES / 1e9:.0f} GB")
+    if shape and shape[0] > MAX_FILES:
+        raise ValueError(f"{key} holds more images than the limit of {MAX_FILES:,}")
 
 
 def _index(name: str) -> int:
@@ -61,5 +83,7 @@ def _as_truths(array: np.ndarray, count: int) -> np.ndarray:
     if array.ndim not in (1, 3) or len(array) != count:
         raise ValueError(f"expected {count} labels or masks, not an array of shape {array.shape}")
     if array.dtype.kind == "f" and (array % 1 != 0).any():
-        raise ValueError("labels must be whole numbers or names")
+        raise ValueError(
+            "its labels are not whole numbers or names, and adakit cannot train a model to predict numbers"
+        )
     return array.astype(int) if array.dtype.kind in "fb" else array.astype(str) if array.dtype.kind == "S" else array

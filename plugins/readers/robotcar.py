@@ -28,6 +28,7 @@ def read(
     times = {name: int(match[1]) for name in request.files if (match := frame.fullmatch(prefix + name))}
     if not times:
         return None
+    request.refuse_part()
     cv2 = require("cv2", "opencv", f"Demosaicing the RobotCar images in {request.location}")
     pattern = cv2.COLOR_BayerGBRG2RGB if camera.startswith("stereo") else cv2.COLOR_BayerRGGB2RGB
     samples = [Sample(request.full(name)) for name in times]

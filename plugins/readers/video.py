@@ -21,6 +21,7 @@ def read(request: DataRequest, frames: PositiveInt | None = None) -> Dataset | N
     if request.path.suffix.lower() not in _SUFFIXES or request.path.is_dir():
         return None
     frames = frames or (sys.maxsize if request.role == "all" else _FRAMES_TO_TRAIN_ON)
+    request.refuse_part()
     cv2 = require("cv2", "opencv", f"Reading the video {request.location}")
     capture = cv2.VideoCapture(request.location)
     store = tempfile.TemporaryDirectory(prefix="adakit-frames-")
