@@ -1,5 +1,6 @@
 """Sets images aside to score on, such that none of them has a near copy among those that train."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -52,12 +53,14 @@ def _divide(edges: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """Which images of one class are held out, and which train."""
     count = edges.shape[1]
     held, training = np.zeros(count, bool), np.ones(count, bool)
-    firsts = range(min(count, _TRIES_AN_IMAGE * wanted))
+    tries = min(count, _TRIES_AN_IMAGE * wanted)
 
     def take(room: int, may_cut: bool) -> None:
-        for first in firsts:
-            if training[first] and (missing := wanted - held.sum()) > 0:
-                group, border = _group(_rings(edges, first, training), missing, room - (~training).sum())
+        for first, near in enumerate(_near_copies(edges, range(tries))):
+            if (missing := wanted - held.sum()) <= 0:
+                return
+            if training[first]:
+                group, border = _group(_rings(edges, first, near, training), missing, room - (~training).sum())
                 if may_cut or not border:
                     held[group] = True
                     training[group + border] = False
@@ -84,14 +87,19 @@ def _group(rings: Iterator[list[int]], wanted: int, room: int) -> tuple[list[int
     return group, fitting[0] if group else []
 
 
-def _rings(edges: np.ndarray, first: int, among: np.ndarray) -> Iterator[list[int]]:
-    """The first image, then its near copies, then theirs, and so on."""
-    unseen, ring = among.copy(), [first]
-    while ring:
+def _rings(edges: np.ndarray, first: int, near: np.ndarray, among: np.ndarray) -> Iterator[list[int]]:
+    """The first image, then its `near` copies, then theirs, and so on."""
+    unseen = among.copy()
+    unseen[first] = False
+    yield [first]
+    while ring := np.flatnonzero(near & unseen).tolist():
         yield ring
         unseen[ring] = False
-        near = np.zeros_like(unseen)
-        for start in range(0, len(ring), _COMPARED_AT_ONCE):
-            likeness = edges[:, ring[start : start + _COMPARED_AT_ONCE]].reshape(-1, edges.shape[2]) @ edges[0].T
-            near |= (likeness > _NEAR_COPY).any(0)
-        ring = np.flatnonzero(near & unseen).tolist()
+        near = functools.reduce(np.logical_or, _near_copies(edges, ring))
+
+
+def _near_copies(edges: np.ndarray, indices: Sequence[int]) -> Iterator[np.ndarray]:
+    """For each of these images, which of all are like it or like its mirror image."""
+    for start in range(0, len(indices), _COMPARED_AT_ONCE):
+        likeness = edges[:, indices[start : start + _COMPARED_AT_ONCE]] @ edges[0].T
+        yield from (likeness > _NEAR_COPY).any(0)
