@@ -31,6 +31,7 @@ def first_row(names, images):
         "names:\n- other\n- road\n- car\n",
         '\ufeffClass Name;\r\n"other";\r\nroad;\r\n;\r\ncar;\r\n',
         "other, road, car",
+        "['other',\n 'road',\n 'car']",
         "class,meaning\nother,the rest\nroad,tarmac\ncar,any vehicle\n",
         ",name\n0,other\n1,road\n2,car\n",
         "Streets 2024\n0: other\n1: road\n2: car\n",
@@ -46,7 +47,7 @@ def test_labelmes_labels_count_from_minus_one(tmp_path):
     assert first_row(names, images) == ["background", "road", "car", None]
 
 
-@pytest.mark.parametrize("title", ["streets", "Strassen Version 2\nvon Anna", "streets\nname"])
+@pytest.mark.parametrize("title", ["streets", "Strassen Version 2\nvon Anna", "streets\nv2"])
 def test_a_line_that_may_be_a_title_or_a_class_is_refused(tmp_path, title):
     with pytest.raises(InputError, match=r"classes\.txt.*may be a title or a class"):
         with_classes(tmp_path, f"{title}\nother\nroad\ncar\n")

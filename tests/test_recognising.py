@@ -48,6 +48,7 @@ def clean(tmp_path_factory):
         ("{}_sat.png", "{}_lbl.png"),
         ("input/img{}.png", "output/mask{}.png"),
         ("case_{}/scan.png", "case_{}/truth.png"),
+        ("data/raw/{}_training.png", "anno/png/{}_manual1.png"),
         ("in/{}.png", "out/{}.png.png"),
     ],
 )
@@ -55,6 +56,24 @@ def test_files_that_pair_by_name_are_images_with_masks(tmp_path, clean, image, m
     scenes(tmp_path, image, mask)
     assert content(read(tmp_path)[1]) == clean
     assert [digest for digest, _ in content(read(tmp_path, labelled=False)[1])] == [digest for digest, _ in clean]
+
+
+def test_masks_whose_names_do_not_pair_are_no_class(tmp_path):
+    with pytest.raises(InputError, match="look like the masks of"):
+        read(scenes(tmp_path, "a/{}.png", "b/1{}0.png"))
+
+
+def test_jpeg_masks_are_refused_in_any_folder(tmp_path):
+    for number in range(3):
+        save(tmp_path / f"images_jpg/{number}.jpg", scene(number)[0])
+        save(tmp_path / f"masks_jpg/{number}.jpg", np.eye(3, dtype=np.uint8)[scene(number)[1]] * 200)
+    with pytest.raises(InputError, match="JPEG blurs"):
+        read(tmp_path)
+
+
+def test_parts_are_found_in_unknown_folders(tmp_path):
+    scenes(scenes(tmp_path, "train_A/{}.png", "train_B/{}.png"), "val_A/{}.png", "val_B/{}.png", count=2)
+    assert list(map(len, read(tmp_path, tmp_path)[1:])) == [5, 2]
 
 
 def test_the_task_decides_that_such_folders_are_classes(tmp_path):
@@ -99,7 +118,7 @@ def test_namesakes_of_other_scenes_are_never_paired(tmp_path, clean, folder):
     rows = "".join(f"test/images/{number}.png label_ids/{number}.png\n" for number in range(5))
     assert content(read(write(tmp_path / "pairs.txt", rows))[1]) == clean
     shutil.rmtree(tmp_path / "test")
-    with pytest.raises(InputError, match=r"has no mask|other scenes"):
+    with pytest.raises(InputError, match=r"do not pair|other scenes"):
         read(tmp_path)
 
 
@@ -201,3 +220,11 @@ def test_names_that_are_not_utf8(cli, tmp_path, train):
     assert b"stra\xdfe0.png" in (tmp_path / "out" / "predictions.csv").read_bytes()
     with pytest.raises(InputError, match="not UTF-8"):
         train(source=data.rename(tmp_path / odd))
+
+
+@pytest.mark.parametrize("slip", ["caf\u00e9.", "\uff43af\u00e9", "caf\u00e9\u200b"])
+def test_a_slip_in_a_label_makes_no_class(tmp_path, slip):
+    rows = [f"{save(tmp_path / f'{n}.png')},{label}\n" for n, label in enumerate(["caf\u00e9", "cafe\u0301", slip])]
+    assert read(write(tmp_path / "list.csv", "".join(rows[:2])))[0] == ["cafe\u0301"]
+    with pytest.raises(InputError, match="look like one class"):
+        read(write(tmp_path / "list.csv", "".join(rows)))

@@ -80,11 +80,11 @@ class ClassTable:
         first = self.names[0]
         if self.heading or name_key(first) in _USUAL_FIRST_CLASSES:
             return
-        worded_as_title = any(map(_WORDS_OF_A_TITLE.search, self.names[: min(unused, _LINES_OF_A_HEADING)]))
-        if unused == 1 or worded_as_title or _look(first) not in map(_look, self.names[1:]):
+        worded_as_title = any(map(_WORDS_OF_A_TITLE.search, self.names[:_LINES_OF_A_HEADING]))
+        if unused <= _LINES_OF_A_HEADING or worded_as_title or _look(first) not in map(_look, self.names[1:]):
             raise InputError(
                 f"{self.path}: its first line, {first!r}, may be a title or a class: {because}. "
-                "If it is a title, put # before it. If it is a class, put a line 'name' above it."
+                "If it is a title, put # before it. If every line is a class, put a line 'name' above them."
             )
 
 

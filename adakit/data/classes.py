@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from adakit.data.tables import whole_number
 from adakit.errors import InputError, unknown
 from adakit.settings import TaskName
 
@@ -51,14 +52,14 @@ class ClassMap:
         return {name_key(name): index for index, name in enumerate(self.names)}
 
     @functools.cached_property
-    def _by_number(self) -> dict[str, int]:
+    def _by_number(self) -> dict[int | None, int]:
         if not self.listed or any(map(str.isdecimal, self.by_name)):
             return {}
-        return {str(number): index for index, number in enumerate(self.ids or range(len(self.names)))}
+        return {number: index for index, number in enumerate(self.ids or range(len(self.names)))}
 
     def index(self, name: str) -> int:
         key = name_key(name)
-        index = self.by_name.get(key, self._by_number.get(key.lstrip("0") or key[:1]))
+        index = self.by_name.get(key, self._by_number.get(whole_number(key)))
         if index is None:
             raise unknown("class", name, self.names)
         return index
@@ -68,6 +69,15 @@ class ClassMap:
         """What the values mean in masks that bring no names of their own."""
         named = {value: self.names[index] for own in (self.ids, self.colours) for index, value in enumerate(own)}
         return dict.fromkeys(self.ignored) | named
+
+
+def require_no_twins(names: Iterable[str]) -> None:
+    """Refuses names that a slip of the hand has made two classes, such as "road" and "road."."""
+    seen: dict[str, str] = {}
+    for name in names:
+        visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name_key(name))))
+        if (twin := seen.setdefault(" ".join(visible.split()).rstrip(".,;") or name, name)) != name:
+            raise InputError(f"{twin!r} and {name!r} look like one class. Spell them alike, or list both in --classes.")
 
 
 def distinct_names(names: Iterable[str]) -> tuple[str, ...]:

@@ -35,11 +35,13 @@ _TYPED_LINES = [
         r"(\S.*?)\s*[:=\s]\s*(-?\d+)",
     )
 ]
+_WRITTEN_AS_CODE = re.compile(r"\s*(\{|\[\s*[\"'])")
 _LONGEST_LINE = 1000
 
 
 def read_classes(path: str) -> ClassTable:
-    if Path(path).suffix.lower() in (".json", ".yaml", ".yml"):
+    is_structured = Path(path).suffix.lower() in (".json", ".yaml", ".yml")
+    if is_structured or _WRITTEN_AS_CODE.match(read_text(path, MAX_TABLE_BYTES)):
         table = _from_rows(path, _structured_rows(path), [])
     else:
         table = _from_lines(path, table_lines(path))

@@ -27,6 +27,7 @@ _CONTENTS = r"(?:set|data|split|ref|extra|annot|ann|gt|seg|labels?|masks?|images
 _PART = re.compile(
     rf"(?:{_CONTENTS}[_ -])?(train|val|test)(?:ing|id|idation)?(?:[_ -]?(?:\d{{4}}|{_CONTENTS}))?", re.IGNORECASE
 )
+_PART_WORD = re.compile(r"(?<![^\W_])(train|val|test)(?:ing|id|idation)?(?![^\W_])", re.IGNORECASE)
 _PREFERRED_PARTS = {"train": ("train", "val", "test"), "test": ("test", "val", "train")}
 Role = Literal["train", "test", "all"]
 
@@ -139,7 +140,10 @@ class DataRequest:
 @functools.lru_cache(maxsize=1024)
 def part_of(folder: str) -> str | None:
     """The part, train, val or test, that a folder on this path is named for, as `Validation` and `train2017` are."""
-    return next((match[1].lower() for name in folder.split("/") if (match := _PART.fullmatch(name))), None)
+    names = folder.split("/")
+    part = next((match[1].lower() for name in names if (match := _PART.fullmatch(name))), None)
+    mentioned = {word.lower() for name in names for word in _PART_WORD.findall(name)}  # as in `train_A`
+    return part or (mentioned.pop() if len(mentioned) == 1 else None)
 
 
 def is_image(name: str) -> bool:

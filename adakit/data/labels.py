@@ -47,7 +47,8 @@ def index_classes(location: str, items: Sequence[Item], classes: ClassMap, label
     spellings: dict[str, str] = {}
     for label, own in by_label.items():
         rule = rules.get(label)
-        if not rule and (other := spellings.setdefault(name_key(label), label)) != label:
+        other = spellings.setdefault(name_key(label), label)
+        if not rule and other != label and other.casefold() == label.casefold():
             problems.append(f"{location}: the classes {other!r} and {label!r} differ only in case.")
         if label_map and not rule and isinstance(key_of(label), int):
             problems.append(f"{own[0].sample.image}: its label, {label}, has no row in {label_map.path}.")

@@ -169,16 +169,17 @@ class DataReader:
         self, groups: dict[str, list[Item]], legends: dict[str, Legend | None], label_map: LabelMap | None
     ) -> ClassMap:
         items = [item for own in groups.values() for item in own]
-        if (self.task or min(_label_kinds(items))) == "classification":
-            return classes_of_labels([item.sample.label for item in items if item.sample.label], self.table, label_map)
+        labels = [item.sample.label for item in items if item.sample.label]
         plain = [item for place, own in groups.items() if legends[place] is None for item in own if item.sample.mask]
+        masks = [dict(item.facts.mask_values) for item in plain]
         named = [
             _by_tool_ids(legend, groups[place][0].dataset) if label_map else legend
             for place, legend in legends.items()
             if legend is not None
         ]
-        masks = [dict(item.facts.mask_values) for item in plain]
         try:
+            if (self.task or min(_label_kinds(items))) == "classification":
+                return classes_of_labels(labels, self.table, label_map)
             return classes_of_masks(masks, named, self.table, label_map, self.settings.ignore_index)
         except InputError as error:
             raise InputError(f"{', '.join(groups)}: {error}") from error

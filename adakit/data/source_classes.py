@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from natsort import natsorted
 
 from adakit.data.class_table import ClassTable, Entry
-from adakit.data.classes import ClassMap, Legend, distinct_names, name_key
+from adakit.data.classes import ClassMap, Legend, distinct_names, name_key, require_no_twins
 from adakit.data.images import COLOUR
 from adakit.data.label_map import LabelMap, Rule, key_of
 from adakit.data.mask_values import (
@@ -28,6 +28,7 @@ def classes_of_labels(labels: Sequence[str], table: ClassTable | None, label_map
         rules = {label: label_map.find([key_of(label)]) for label in used}
         used = [name for label, rule in rules.items() if (name := rule.to if rule else label)]
     if table is None:
+        require_no_twins(distinct_names(used))
         return ClassMap("classification", tuple(natsorted(distinct_names(used), key=name_key)))
     numbers = [number for number in map(whole_number, used) if number is not None]
     by_number = len(numbers) == len(used) and not any(map(str.isdecimal, table.names))
@@ -95,6 +96,7 @@ def _mapped(
                 names.append(rule.to)
     if table:
         return _of_table(table.fitted_to_names(names), ignore_index)
+    require_no_twins(distinct_names(names))
     return _of_table(ClassTable.of_names(label_map.path, distinct_names(names)), None)
 
 

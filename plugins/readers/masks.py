@@ -5,15 +5,16 @@ import functools
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from adakit import DataRequest, Dataset, InputError, Sample, is_image, part_of, visible_files
 from adakit_plugins.readers.layouts import exported_class_file, label_folders_beside
 from adakit_plugins.readers.mask_content import Look, is_mask, look_of, show_other_scenes, spread
-from adakit_plugins.readers.names import IMAGE_FOLDER, MASK_ENDING, MASK_FOLDER, says_labels, under
+from adakit_plugins.readers.names import IMAGE_FOLDER, MASK_ENDING, MASK_FOLDER, says_images, says_labels, under
 from adakit_plugins.readers.pairing import Match, Series, matches, series_of, stem
 
 _RUNS_GLANCED_AT, _RUN, _FILES_LOOKED_AT = 6, 3, 3
+_BLURRING_FORMATS = ("jpg", "jpeg")  # such masks have no clean outlines, and are refused for that
 _LEAST_SHARE_INVOLVED = 1 / 3  # of all files; a few folders named "mask" or "frames" may be classes among others
 _LEAST_SHARE_BESIDE = 1 / 4  # of a folder's files; a few pairs of names among photos are chance
 
@@ -46,6 +47,8 @@ class _Tree:
         masks, found = self._by_names()
         if not self._explains_all(masks, found) and self.request.task != "classification":
             masks, found = self._by_content(masks, guessing=not by_names_alone)
+        if masks and not found and self.request.labelled and not by_names_alone:
+            self._refuse_as_many_masks(masks)
         if not masks or not self._is_plausible(masks, found) or (by_names_alone and not found):
             return None
         self._require_one_reading(found)
@@ -68,13 +71,18 @@ class _Tree:
             if each.suffix != "png"
             for name in each.files
         }
-        named = [each for each in self.series if _is_named_as_masks(each, photos) and each not in self.chosen_images]
-        found = matches(self._candidates(named), named, guessing=False)
-        found = [match for match in found if not match.distance.guessed or under(MASK_FOLDER, match.labels.folder)]
-        has_image_folder = any(under(IMAGE_FOLDER, each.folder) for each in self._candidates(named))
+        unchosen = [each for each in self.series if each not in self.chosen_images]
+        named = {each for each in unchosen if _is_named_as_masks(each, photos)}
+        hinted = [
+            each for each in unchosen if each in named or (says_labels(each.folder) and not says_images(each.folder))
+        ]
+        found = [
+            match for match in matches(self._candidates(hinted), hinted, guessing=False) if _is_plain(match, named)
+        ]
+        has_image_folder = any(under(IMAGE_FOLDER, each.folder) for each in self._candidates(hinted))
         paired = {match.labels for match in found}
         beside_images = has_image_folder or any(under(MASK_FOLDER, each.folder) for each in paired)
-        return [each for each in named if each in paired or (beside_images and under(MASK_FOLDER, each.folder))], found
+        return [each for each in hinted if each in paired or (beside_images and under(MASK_FOLDER, each.folder))], found
 
     def _explains_all(self, masks: list[Series], found: list[Match]) -> bool:
         paired = {match.images for match in found}
@@ -113,6 +121,14 @@ class _Tree:
             return False
         involved = sum(len(each.files) for each in self.series if each.folder in folders)
         return involved >= _LEAST_SHARE_INVOLVED * self.count
+
+    def _refuse_as_many_masks(self, masks: list[Series]) -> None:
+        images = self._candidates(masks)
+        if sum(len(each.files) for each in masks) == sum(len(each.files) for each in images):
+            raise InputError(
+                f"{self.root}: {_title(masks[0])} look like the masks of {_title(images[0])}, but their names do not "
+                "pair. List the pairs in a file, or give --task classification if the folders are classes."
+            )
 
     def _require_one_reading(self, found: list[Match]) -> None:
         owners: dict[str, Match] = {}
@@ -166,6 +182,7 @@ class _Tree:
                 options[image].append(match)
         best = {}
         for image, own in options.items():
+            own = [match for match in own if not match.distance.guessed] or own
             named = [match for match in own if _is_named_as_masks(match.labels, set())] if own[1:] else own
             best[image], *rivals = named or own
             if rivals and self.request.labelled:
@@ -190,7 +207,11 @@ class _Tree:
 
     def _require_same_scenes(self, used: list[Match], samples: list[Sample]) -> None:
         guessed = [match for match in used if match.distance.guessed and match.labels not in self.chosen_masks]
-        if guessed and show_other_scenes([(sample.image, str(sample.mask)) for sample in samples]):
+        if (
+            guessed
+            and guessed[0].labels.suffix not in _BLURRING_FORMATS
+            and show_other_scenes([(sample.image, str(sample.mask)) for sample in samples])
+        ):
             images, masks = _title(guessed[0].images), _title(guessed[0].labels)
             raise InputError(
                 f"{self.root}: the masks in {masks} have the names of {images}, but seem to show other "
@@ -213,6 +234,13 @@ def _is_named_as_masks(series: Series, photos: set[str]) -> bool:
         posixpath.join(series.folder, stem(name)) in photos for name in series.files
     )
     return under(MASK_FOLDER, series.folder) or bool(MASK_ENDING.search(first)) or beside_photos
+
+
+def _is_plain(match: Match, named: Collection[Series]) -> bool:
+    """Whether the names alone settle it. `x_L.png` may be the twin of `x_R.png`, and `face_mask/` a class."""
+    if match.labels not in named:
+        return says_images(match.images.folder) and not match.distance.guessed
+    return under(MASK_FOLDER, match.labels.folder) or not match.distance.guessed
 
 
 def _in_image_folders(found: list[Match]) -> bool:

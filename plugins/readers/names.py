@@ -7,12 +7,12 @@ from adakit import part_of
 
 _MASK_WORDS = r"masks?|labels?|annotations?|annot|anns?|gt|ground_?truth|seg|segmentations?|segmaps?"
 _IMAGE_WORDS = r"images?|imgs?|rgb|frames|photos?"
-MASK_WORD = re.compile(_MASK_WORDS)
+_MASK_WORD, _IMAGE_WORD = re.compile(_MASK_WORDS), re.compile(_IMAGE_WORDS)
 ROLE_WORD = re.compile(f"{_MASK_WORDS}|{_IMAGE_WORDS}|jpegimages|dir")
 MASK_ENDING = re.compile(rf"[_.-](?:{_MASK_WORDS}|L|P)$", re.IGNORECASE)
 MASK_FOLDER = re.compile(rf"(?:(?:train|val|test)\w*?)??[_-]?(?:{_MASK_WORDS})(?:_dir)?", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(rf"(?:(?:train|val|test)\w*?[_-]|jpeg)?(?:{_IMAGE_WORDS})(?:_dir)?", re.IGNORECASE)
-_WORD = re.compile(r"^[^\W\d_]+(?=\d+$)|[^\W_]+")  # "mask001" is two words, but a hash is one
+_WORD = re.compile(rf"^(?:{_MASK_WORDS}|{_IMAGE_WORDS})(?=\d+$)|[^\W_]+", re.IGNORECASE)  # "mask001" is two words
 _UNLABELLED = re.compile(r"un_?(label|annotat)", re.IGNORECASE)
 
 
@@ -47,5 +47,9 @@ def says_unlabelled(folder: str) -> bool:
     return bool(_UNLABELLED.search(folder))
 
 
+def says_images(folder: str) -> bool:
+    return any(map(_IMAGE_WORD.fullmatch, words(folder)))
+
+
 def says_labels(folder: str) -> bool:
-    return under(MASK_FOLDER, folder) or any(map(MASK_WORD.fullmatch, words(folder)))
+    return under(MASK_FOLDER, folder) or any(map(_MASK_WORD.fullmatch, words(folder)))

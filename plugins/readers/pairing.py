@@ -20,6 +20,7 @@ from adakit_plugins.readers.names import (
 )
 
 _LEAST_FILES_WITH_A_TAG, _LEAST_SHARE_WITH_A_TAG = 3, 0.2
+_MOST_SERIES_OF_ONE_SET = 8  # among so few, the labels may lie anywhere
 _MOST_FOLDERS_TO_GUESS_AMONG = 200  # more are classes, and comparing each with each would be slow
 
 
@@ -66,7 +67,7 @@ def stem(name: str) -> str:
 def series_of(names: Iterable[str]) -> list[Series]:
     by_folder: dict[str, dict[str, set[str]]] = defaultdict(dict)
     for name in names:
-        by_folder[posixpath.dirname(name)][name] = set(filter(str.isalpha, words(stem(name))))
+        by_folder[posixpath.dirname(name)][name] = {word for word in words(stem(name)) if not word.isdecimal()}
     frequent_everywhere = _frequent([own for files in by_folder.values() for own in files.values()])
     grouped = defaultdict(list)
     for folder, files in by_folder.items():
@@ -99,6 +100,8 @@ def matches(images: Sequence[Series], labels: Sequence[Series], guessing: bool =
             parallel = dict.fromkeys(series for place in _parallel_places(own.folder) for series in by_place[place])
             parallel = parallel if len(parallel) <= _MOST_FOLDERS_TO_GUESS_AMONG else {}
             near = _matches_among(filter(functools.partial(_may_guess, own), parallel), own, guessed=True)
+        if not near and guessing and len(images) <= _MOST_SERIES_OF_ONE_SET:
+            near = _matches_among(filter(functools.partial(_may_guess, own), images), own, guessed=True)
         nearest = min((match.distance for match in near), default=None)
         found += [match for match in near if match.distance == nearest]
     return found
