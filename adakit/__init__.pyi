@@ -40,6 +40,8 @@ from .runs.report.page import report as report
 from .runs.resume import resume as resume
 from .runs.run import run as run
 from .runs.sweep.sweeping import sweep as sweep
+from .selection.estimate import Estimate as Estimate
+from .selection.gains import estimated_gain as estimated_gain
 from .splitting import modules_called as modules_called
 from .splitting import split as split
 from .training.adversary import DomainLoss as DomainLoss

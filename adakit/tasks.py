@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from adakit import ranks
 from adakit.data.classes import IGNORED
+from adakit.errors import RunError
 from adakit.settings import TaskName
 
 _PROBABILITY_BINS, _PIXELS_IN_THE_LOSS = 10_000, 8000
@@ -56,6 +57,11 @@ def _soft_iou_loss(logits: Tensor, masks: Tensor) -> Tensor:
     return (1 - (both + 1) / (predicted + true - both + 1)).mean()
 
 
+def require_finite(output: Tensor) -> None:
+    if not output.isfinite().all():
+        raise RunError("Training diverged: the network's output is not finite. Try a lower --lr.")
+
+
 def upsampled(logits: Tensor, size: Sequence[int]) -> Tensor:
     if logits.shape[-2:] == tuple(size):
         return logits
@@ -74,33 +80,45 @@ def most_likely(logits: Tensor, size: Sequence[int]) -> Tensor:
 
 
 class Scorer:
-    """Scores a stream of predictions in flat memory: it keeps counts, which scikit-learn takes as weights."""
+    """Scores a stream of predictions. It keeps counts, which scikit-learn takes as weights.
+
+    `by_image` is for paired comparisons: whether each image is right, or its right, true and predicted pixels by class.
+    """
 
     def __init__(self, task: Task, names: Sequence[str], free_space: Sequence[int] = ()) -> None:
         self.task, self.names, self.free_space = task, names, list(free_space)
         self.pairs: Counter[int] = Counter()
+        self.by_image: list[Any] = []
         self.free_space_counts = np.zeros(2 * _PROBABILITY_BINS)
 
     def add(self, logits: Tensor, truths: Sequence[Tensor]) -> None:
         """A batch's logits with its class indices, or with its masks at any size."""
         if self.task.name == "classification":
-            self._count(torch.stack(list(truths)), logits.argmax(1).cpu())
+            truth, predicted = torch.stack(list(truths)), logits.argmax(1).cpu()
+            self._count(truth, predicted)
+            self.by_image += (truth == predicted).tolist()
         else:
             for own_logits, mask in zip(logits, truths, strict=True):
                 self._add_mask(own_logits, mask.to(logits.device))
 
     def merge(self, other: "Scorer") -> "Scorer":
         self.pairs += other.pairs
+        self.by_image += other.by_image
         self.free_space_counts += other.free_space_counts
         return self
 
-    def _count(self, truth: Tensor, predicted: Tensor) -> None:
+    def _count(self, truth: Tensor, predicted: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the pairs of a true and a predicted class that occur, each as one number, and their counts."""
         pairs, counts = np.unique((truth * len(self.names) + predicted).cpu().numpy(), return_counts=True)
         self.pairs.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+        return pairs, counts
 
     def _add_mask(self, logits: Tensor, truth: Tensor) -> None:
         scored = truth != IGNORED
-        self._count(truth[scored], most_likely(logits, truth.shape)[scored])
+        pairs, counts = self._count(truth[scored], most_likely(logits, truth.shape)[scored])
+        true, predicted = np.divmod(pairs, len(self.names))
+        areas = (true, counts * (true == predicted)), (true, counts), (predicted, counts)
+        self.by_image.append(np.array([np.bincount(*each, minlength=len(self.names)) for each in areas], np.int32))
         if self.free_space:
             probability = upsampled(logits.softmax(0)[self.free_space].sum(0)[None, None], truth.shape)[0, 0]
             bins = (probability * _PROBABILITY_BINS).long().clamp(0, _PROBABILITY_BINS - 1)

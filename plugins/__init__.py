@@ -54,7 +54,11 @@ def adakit_extras(register: Register) -> None:
 
 @hookimpl
 def adakit_methods(register: Register) -> None:
-    register("auto", _lazy("methods.auto:CANDIDATES"), "Train several methods and deliver the best", candidates=True)
+    register("auto", _lazy("methods.auto:CANDIDATES"), "The default methods of the task", candidates=True)
+    register(
+        "anchored", _lazy("methods.anchored:Anchored"), "Learn an estimate that assumes no class proportions",
+        tasks=_CLASSIFICATION, source_free=True, uses_estimate=True,
+    )  # fmt: skip
     register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
     both = _CLASSIFICATION + _SEGMENTATION
     for name, target, tasks, source_free, summary in (
@@ -65,7 +69,7 @@ def adakit_methods(register: Register) -> None:
         ("coral", "moments:Coral", _CLASSIFICATION, False, "Match the features' covariances"),
         ("mcc", "confidence:MinimumClassConfusion", _CLASSIFICATION, True, "Minimum class confusion on the target"),
         ("entropy", "confidence:Entropy", both, True, "Information maximisation on the target"),
-        ("min_entropy", "confidence:MinimumEntropy", both, True, "Entropy minimisation, for targets that lack classes"),
+        ("min_entropy", "confidence:MinimumEntropy", both, True, "Entropy minimisation on the target"),
         ("neighbourhood", "neighbourhood:Neighbourhood", _CLASSIFICATION, True, "Alike target images get one class"),
         ("self_training", "self_training:SelfTraining", both, True, "Learn the target from a moving-average teacher"),
         ("adabn", "adabn:AdaptiveBatchNorm", both, True, "BatchNorm statistics from the target"),
@@ -75,6 +79,7 @@ def adakit_methods(register: Register) -> None:
 
 @hookimpl
 def adakit_validators(register: Register) -> None:
+    register("estimate", _lazy("validators:estimate"), "Agreement with the estimated classes, allowing for chance")
     register("neighbours", _lazy("validators:neighbours"), "How far alike target images get alike classes")
     register("reverse", _lazy("validators:reverse"), "How well the predicted classes describe the source's")
     register("variety", _lazy("validators:variety"), "How many classes are in use, up to the source's number")

@@ -1,4 +1,7 @@
-"""Scores for choosing among candidates without target labels. They are in points, and are summed."""
+"""Scores for choosing among candidates without target labels. They are in points, and several are summed.
+
+scikit-learn takes seconds to import, and the default validator does not need it.
+"""
 
 import itertools
 import math
@@ -6,13 +9,19 @@ import math
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from sklearn import cluster, metrics, neighbors
 from torch import Tensor
 from torch.nn import functional as F
 
-from adakit import Evidence, classes_in_use
+from adakit import Evidence, classes_in_use, estimated_gain
 
 _VETO, _NOISE_ON_THE_SOURCE = -1000.0, 5.0
+
+
+def estimate(evidence: Evidence) -> float:
+    """Source only's agreement with the estimated classes, plus the candidate's gain beyond chance."""
+    estimated = evidence.baseline if evidence.estimate is None else evidence.estimate
+    agreement = 100 * float(estimated.gather(1, evidence.baseline.argmax(1, keepdim=True)).mean())
+    return agreement + estimated_gain(estimated, evidence.baseline, evidence.probabilities, evidence.by_class).least
 
 
 def source_score(evidence: Evidence) -> float:
@@ -24,6 +33,8 @@ def neighbours(evidence: Evidence, count: PositiveInt = 5) -> float:
 
     Splitting a cluster and merging clusters both lower it, and it assumes nothing about class proportions.
     """
+    from sklearn import metrics, neighbors
+
     count = min(count, len(evidence.reference) - 1)
     if count < 1:
         return 0.0
@@ -43,12 +54,11 @@ def reverse(evidence: Evidence) -> float:
     far apart to compare, so there each stage is compared with the one before, and the weakest link counts.
     Without a source, the rows that the baseline is surer of stand in for it.
     """
-    source, weight = _labelled_source(evidence), 1
+    source = _labelled_source(evidence)
     if not len(source[1]):
-        # This stand-in is the target itself, and moves about half as much between candidates as a real source.
-        source, weight = _surer_half(evidence), 2 if evidence.frozen_reference else 1
+        source = _surer_half(evidence)
     chain = [source, *evidence.waypoints, (evidence.reference, evidence.probabilities.argmax(1))]
-    return weight * min(_fit(*known, *new, evidence.probabilities.shape[1]) for known, new in itertools.pairwise(chain))
+    return min(_fit(*known, *new, evidence.probabilities.shape[1]) for known, new in itertools.pairwise(chain))
 
 
 def _labelled_source(evidence: Evidence) -> tuple[Tensor, Tensor]:
@@ -109,6 +119,8 @@ def caution(evidence: Evidence, margin: NonNegativeFloat = 2.0, loss: NonNegativ
 
 def clusters(evidence: Evidence) -> float:
     """Adjusted mutual information between the predictions and k-means clusters of the candidate's own features."""
+    from sklearn import cluster, metrics
+
     count = min(evidence.probabilities.shape[1], len(evidence.features.unique(dim=0)))
     found = cluster.KMeans(count, n_init=3, random_state=0).fit_predict(F.normalize(evidence.features).numpy())
     return 100 * float(metrics.adjusted_mutual_info_score(evidence.probabilities.argmax(1).numpy(), found))
@@ -126,6 +138,8 @@ def consistency(evidence: Evidence, always: bool = False) -> float:
 
     It offsets a `reference` that favours source only. With a frozen one it would only cost time, unless `always`.
     """
+    from sklearn import metrics
+
     if evidence.frozen_reference and not always:
         return 0.0
     before, after = evidence.under_augmentation()

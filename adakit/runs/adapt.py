@@ -12,16 +12,19 @@ from torch import nn
 from adakit.backbone import Recipe, mark_pretrained
 from adakit.callbacks import Callback, Callbacks
 from adakit.data.classes import IGNORED
+from adakit.data.feeds import Feed, Subset
 from adakit.devices import training_on
 from adakit.errors import InputError
 from adakit.guest import as_guest
-from adakit.runs.candidates import candidates
+from adakit.randomness import batch_indices
+from adakit.runs.candidates import candidates, uses_estimate
 from adakit.runs.folder import RunFolder
-from adakit.runs.scoring import require_finite
 from adakit.runs.setup import build_methods, schedule_of, speed_up, with_schedule
 from adakit.runs.torch_datasets import LabelledFeed, UnlabelledFeed, stacked_inputs
+from adakit.selection.estimate import Estimate
+from adakit.selection.estimating import Estimator
 from adakit.settings import Settings, load_settings
-from adakit.tasks import Task
+from adakit.tasks import Task, require_finite
 from adakit.training.cuts import CutPoints
 from adakit.training.last_layers import with_outputs
 from adakit.training.loop import Trainer
@@ -81,8 +84,17 @@ def _train(network: Network, source: Any, target: Any, settings: Settings, callb
     with _started(settings, callbacks) as callback:
         Trainer(network, task, schedule, Phase(WARM_UP, range(schedule.warmup_steps), labelled)).run(callback)
         steps = range(schedule.warmup_steps, schedule.steps)
-        phase = Phase("+".join(names), steps, labelled, [UnlabelledFeed(target, network)], methods())
+        unlabelled: Feed = UnlabelledFeed(target, network)
+        estimates = _estimates(network, labelled, unlabelled) if uses_estimate(names) else {}
+        phase = Phase("+".join(names), steps, labelled, [unlabelled], methods(estimates))
         Trainer(network, task, schedule, phase).run(callback)
+
+
+def _estimates(network: Network, source: Feed, target: Feed) -> dict[Feed, Estimate]:
+    """A dataset may be sorted by class, and the estimator takes any stretch of a feed for a fair sample."""
+    source_order, target_order = (batch_indices(len(feed), len(feed), 0) for feed in (source, target))
+    (shuffled,) = Estimator(network, Subset(source, source_order)).along([], [Subset(target, target_order)])
+    return {target: Estimate(shuffled.probabilities[torch.tensor(target_order).argsort()], shuffled.evenness)}
 
 
 @contextlib.contextmanager

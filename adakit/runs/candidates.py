@@ -1,12 +1,12 @@
-"""Which candidates a run trains, and which of them it delivers."""
+"""Which candidates a run trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from adakit.errors import InputError
 from adakit.registry import registry
 from adakit.settings import Settings, TaskName
 
-SOURCE_ONLY, FEW_LABELS = "source_only", "few_labels"
+FEW_LABELS = "few_labels"
 
 
 def candidates(settings: Settings, task: TaskName) -> dict[str, tuple[str, ...]]:
@@ -35,6 +35,5 @@ def _misfit(names: Sequence[str], settings: Settings, task: TaskName) -> str | N
     return None
 
 
-def ranking(validation: Mapping[str, Mapping[str, float]]) -> list[str]:
-    """Best first. A tie goes to the candidate that was trained first, which is source only."""
-    return sorted(validation, key=lambda name: -sum(validation[name].values()))
+def uses_estimate(methods: Iterable[str]) -> bool:
+    return any(registry().find("method", name).traits.get("uses_estimate") for name in methods)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adakit.training.evidence import Observation, classes_in_use
 
-_WINNING_ACCURACY, _COLLAPSED_SHARE, _LOST_CONFIDENCE, _MOVED_SHARE = 97.0, 0.5, 0.4, 0.4
+_WINNING_ACCURACY, _COLLAPSED_SHARE, _LOST_CONFIDENCE = 97.0, 0.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class Symptoms:
     steps: Sequence[Mapping[str, Any]]
     before: Tensor
     after: Tensor
+    estimate: Tensor
     on_source: Observation | None
 
 
 def diagnose(symptoms: Symptoms) -> list[dict[str, str]]:
-    # Under too large a shift the predicted proportions mean nothing.
-    found = _discriminator(symptoms), _collapse(symptoms), _shift(symptoms) or _proportions(symptoms)
+    found = _discriminator(symptoms), _collapse(symptoms), _shift(symptoms)
     return [dict(zip(("name", "finding", "advice"), each, strict=True)) for each in found if each]
 
 
@@ -41,13 +41,13 @@ def _discriminator(symptoms: Symptoms) -> tuple[str, str, str] | None:
 
 
 def _collapse(symptoms: Symptoms) -> tuple[str, str, str] | None:
-    before, after = classes_in_use(symptoms.before), classes_in_use(symptoms.after)
-    if after >= _COLLAPSED_SHARE * before:
+    expected, used = classes_in_use(symptoms.estimate), classes_in_use(symptoms.after)
+    if used >= _COLLAPSED_SHARE * expected:
         return None
     return (
         "Predictions collapse",
-        f"In effect the adapted model uses {after:.1f} classes on the target, where source only uses {before:.1f}.",
-        "Lower --lambda or the method's weight, raise --warmup-steps, or choose --method entropy.",
+        f"In effect the adapted model uses {used:.1f} classes on the target, which probably has {expected:.1f}.",
+        "Lower --lambda or the method's weight, or raise --warmup-steps.",
     )
 
 
@@ -62,24 +62,4 @@ def _shift(symptoms: Symptoms) -> tuple[str, str, str] | None:
         "The shift is too large",
         f"Source only is {source:.0%} sure on the source and {target:.0%} on the target: adapting has little to go on.",
         "Add conditions in between with --via, a few labels with --target-labelled, or a stronger --backbone.",
-    )
-
-
-def _proportions(symptoms: Symptoms) -> tuple[str, str, str] | None:
-    if symptoms.on_source is None:
-        return None
-    source, target = (
-        each.argmax(1).bincount(minlength=each.shape[1]) / len(each)
-        for each in (symptoms.on_source.probabilities, symptoms.before)
-    )
-    moved = float((source - target).abs().sum()) / 2
-    rows = min(len(symptoms.before), len(symptoms.on_source.probabilities))
-    by_chance = float((source * (1 - source) / rows).sqrt().sum()) / 2
-    if moved < max(_MOVED_SHARE, 2 * by_chance):
-        return None
-    return (
-        "Class proportions differ",
-        f"{moved:.0%} of the target would have to change class to match the source's proportions, as source only sees "
-        "them. Either the target has other proportions, or the shift makes some classes look like others.",
-        "If the proportions really differ, choose --method min_entropy, or lower --set adversarial.bound.",
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from adakit.data.feeds import Blend, Feed, Subset
+from adakit.data.feeds import Feed, Subset
 from adakit.data.image_set import ImageSet
 from adakit.runs.data import RunData
 from adakit.runs.supply import Supply
@@ -15,10 +15,14 @@ _MOST_HELD_OUT = 2000
 
 @dataclass(frozen=True)
 class Feeds:
-    """`source` knows nothing of the target. `labelled`, which candidates train on, may have its style or its labels."""
+    """`source` knows nothing of the target. `styled`, which candidates train on, may have its style.
+
+    `few` are the labelled target images.
+    """
 
     source: Feed | None
-    labelled: Feed | None
+    styled: Feed | None
+    few: Feed | None
     via: list[Feed]
     target: Feed
     oracle: Feed | None
@@ -30,24 +34,30 @@ def prepare_feeds(data: RunData, supply: Supply, schedule: Schedule) -> Feeds:
     # The same whatever the method, so that runs that differ only in that share their views and baseline.
     draws = 2 * schedule.steps * schedule.batch_size
     source: Feed | None = None
-    labelled: Feed | None = None
+    styled: Feed | None = None
     tests: dict[str, tuple[ImageSet, Feed]] = {}
     if data.source:
         whole = supply.for_training(data.source, draws)
-        labelled = source = Subset(whole, data.training)
+        styled = source = Subset(whole, data.training)
         if supply.borrows_style:
-            labelled = Subset(supply.for_training(data.source, draws, style=data.target), data.training)
+            styled = Subset(supply.for_training(data.source, draws, style=data.target), data.training)
         if data.held_out:
             tests["source"] = data.source.subset(data.held_out), Subset(whole, data.held_out)
-    if data.target_labelled:
-        few, rows = supply.for_training(data.target_labelled, draws), supply.network.input_rows
-        labelled = Blend(labelled, few, rows) if labelled and rows else few
+    few = supply.for_training(data.target_labelled, draws) if data.target_labelled else None
     target, count = supply.for_training(data.target, draws), len(data.target)
     validation = data.target, target
     if count >= _LEAST_TO_HOLD_OUT[data.classes.task]:  # the order is by a hash of the pixels, so as good as random
         held = range(min(_MOST_HELD_OUT, count // 10))
         validation, target = (data.target.subset(held), Subset(target, held)), Subset(target, range(len(held), count))
+    validation = _without(*validation, data.target_labelled)
     via = [supply.for_training(images, draws) for images in data.via]
     oracle = supply.for_training(data.oracle, draws) if data.oracle else None
     tests |= {domain: (images, supply.for_scoring(images)) for domain, images in data.tests.items()}
-    return Feeds(source, labelled, via, target, oracle, validation, tests)
+    return Feeds(source, styled, few, via, target, oracle, validation, tests)
+
+
+def _without(images: ImageSet, feed: Feed, labelled: ImageSet) -> tuple[ImageSet, Feed]:
+    """No candidate is judged on a picture whose label it trained on, unless there is no other."""
+    trained = {item.facts.digest for item in labelled.items}
+    rest = [index for index, item in enumerate(images.items) if item.facts.digest not in trained]
+    return (images.subset(rest), Subset(feed, rest)) if 0 < len(rest) < len(images) else (images, feed)

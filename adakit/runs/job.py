@@ -13,12 +13,13 @@ from adakit.callbacks import Callback, Callbacks
 from adakit.data.feeds import Feed
 from adakit.devices import choose_device
 from adakit.errors import InputError
-from adakit.runs.candidates import SOURCE_ONLY, candidates
+from adakit.runs.candidates import candidates, uses_estimate
 from adakit.runs.checkpoints import Checkpoints, stage_name
 from adakit.runs.data import read_run_data
 from adakit.runs.feeds import prepare_feeds
 from adakit.runs.folder import RunFolder, write_versioned
 from adakit.runs.judge import Judge
+from adakit.runs.lessons import Lesson, plan_lessons
 from adakit.runs.origin import Origin
 from adakit.runs.results import ORACLE, summarise
 from adakit.runs.saved import ModelCard, save_model
@@ -27,6 +28,7 @@ from adakit.runs.setup import build_methods, build_network, schedule_of, speed_u
 from adakit.runs.sharing import SharedPhases
 from adakit.runs.stages import nearest_first, require_orderable, split_into_stages
 from adakit.runs.supply import Supply
+from adakit.selection.choice import SOURCE_ONLY
 from adakit.settings import Settings
 from adakit.tasks import Task
 from adakit.training.loop import Trainer
@@ -88,12 +90,25 @@ class Job:
         checkpoints.complete(WARM_UP, functools.partial(self._start, WARM_UP))
         self.targets = self._targets()
         judge = Judge(self.settings, self.data, self.feeds, self.supply, self.targets[:-1])
-        for name in (SOURCE_ONLY, *self.candidates, *([ORACLE] if self.feeds.oracle else [])):
-            checkpoints.complete(name, functools.partial(self._start, name))
-            judge.assess(name, validate=name != ORACLE)
-            for stage in range(len(self.targets) - 1 if name in self.candidates else 0):
+        checkpoints.complete(SOURCE_ONLY, functools.partial(self._start, SOURCE_ONLY))
+        teaches = any(map(uses_estimate, self.candidates.values()))
+        lesson, rehearsals = plan_lessons(self.network, self.data, self.feeds, self.targets, self.schedule, teaches)
+        judge.estimate = lesson.estimates[judge.target]
+        judge.assess(SOURCE_ONLY, validate=True)
+        for fold, _ in rehearsals:
+            judge.assess_fold(SOURCE_ONLY, fold)
+        for name in self.candidates:
+            self._teach(name, name, lesson)
+            judge.assess(name, validate=True)
+            for stage in range(len(self.targets) - 1):
                 checkpoints.restore(stage_name(name, stage))
                 judge.assess_stage(name)
+            for fold, rehearsal in rehearsals:
+                self._teach(name, fold.phase_name(name), rehearsal)
+                judge.assess_fold(name, fold)
+        if self.feeds.oracle:
+            checkpoints.complete(ORACLE, functools.partial(self._start, ORACLE))
+            judge.assess(ORACLE, validate=False)
         return judge
 
     def _targets(self) -> list[Feed]:
@@ -112,20 +127,25 @@ class Job:
             phase = Phase(name, range(steps.start), feeds.source)
         elif name == SOURCE_ONLY:  # the baseline of a continued model is that model as it is
             phase = Phase(name, range(0) if self.settings.from_ else steps, feeds.source)
-        elif name == ORACLE:
-            phase = Phase(name, steps, feeds.oracle)
         else:
-            methods = build_methods(self.settings, self.candidates[name], self.task.name, self.network)
-            phase = Phase(name, steps, feeds.labelled, self.targets, methods)
+            phase = Phase(name, steps, feeds.oracle)
         return Trainer(self.network, self.task, self.schedule, phase)
+
+    def _teach(self, candidate: str, phase_name: str, lesson: Lesson) -> None:
+        def start() -> Trainer:
+            self.checkpoints.restore(WARM_UP)
+            names, steps = self.candidates[candidate], range(lesson.schedule.warmup_steps, lesson.schedule.steps)
+            methods = build_methods(self.settings, names, self.task.name, self.network, lesson.estimates)
+            phase = Phase(phase_name, steps, lesson.labelled, self.targets, methods)
+            return Trainer(self.network, self.task, lesson.schedule, phase)
+
+        self.checkpoints.complete(phase_name, start)
 
     def _deliver(self, folder: RunFolder, judge: Judge) -> dict[str, Any]:
         def restore(name: str) -> None:
             self.network.load_trained_state(self.checkpoints.states.load(name)["network"])
 
-        facts = {"synthetic": self.data.synthetic, "warnings": self.warnings, "skipped": self.data.skipped}
-        facts |= {"continues": self.settings.from_, "stages": judge.stages()}
-        results = summarise(self.task, judge.scores, judge.validation, **facts)
+        results = summarise(self.task, judge) | {"warnings": self.warnings}
         results["diagnoses"] = judge.diagnoses(results["adapted"]["candidate"], folder.read_metrics())
         restore(results["delivered"]["candidate"])
         save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes))

@@ -1,6 +1,6 @@
-"""Looks at the network after each phase. Test labels give scores, and reach nothing that chooses."""
+"""Looks at the network after each phase. The target's test labels give scores, and reach nothing that chooses."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,26 +8,33 @@ import torch
 from torch import Tensor
 
 from adakit import ranks
-from adakit.data.feeds import Feed
+from adakit.data.feeds import Feed, Subset
 from adakit.data.image_set import ImageSet
-from adakit.runs.candidates import SOURCE_ONLY
 from adakit.runs.data import RunData
 from adakit.runs.diagnoses import Symptoms, diagnose
 from adakit.runs.feeds import Feeds
-from adakit.runs.scoring import require_finite, score
+from adakit.runs.lessons import Fold
+from adakit.runs.scoring import score
 from adakit.runs.supply import Supply
+from adakit.selection.choice import SOURCE_ONLY, Comparison
+from adakit.selection.estimate import Estimate
+from adakit.selection.gains import Gain, estimated_gain, measured_gain
 from adakit.settings import Settings
-from adakit.tasks import Scorer, Task
+from adakit.tasks import Scorer, Task, require_finite
 from adakit.training.evidence import AugmentedSample, Evidence, Observation, observe
 
 _DIAGNOSED_IMAGES = {"classification": 1000, "segmentation": 40}
+_LABELS = "labelled target"
 
 
 class Judge:
     """Made just after the warm-up, whose features are the reference for every candidate.
 
-    `waypoints` are the domains that a gradual run passes before its last.
+    `waypoints` are the domains that a gradual run passes before its last. `estimate` is of the validation images,
+    and is set once source only has trained.
     """
+
+    estimate: Estimate
 
     def __init__(
         self, settings: Settings, data: RunData, feeds: Feeds, supply: Supply, waypoints: Sequence[Feed]
@@ -41,7 +48,8 @@ class Judge:
         self.waypoints = [(observe(self.network, feed).reference, feed) for feed in waypoints]
         self.augmented = AugmentedSample(self.network, supply.fresh(images))
         self.scores: dict[str, dict[str, Any]] = {}
-        self.confusion: dict[str, Counter[int]] = {}
+        self.scorers: dict[str, dict[str, Scorer]] = defaultdict(dict)
+        self.is_dense = data.classes.task == "segmentation"
         self.validation: dict[str, dict[str, float]] = {}
         self.predictions: dict[str, Tensor] = {}
         self.on_source: Observation | None = None
@@ -50,10 +58,26 @@ class Judge:
     def assess(self, name: str, validate: bool) -> None:
         scorers = {domain: self._score(*test) for domain, test in self.feeds.tests.items()}
         self.scores[name] = {domain: scorer.scores() for domain, scorer in scorers.items()}
-        if "target" in scorers:
-            self.confusion[name] = scorers["target"].pairs
+        self.scorers[name] |= scorers
         if validate:
             self.validation[name] = ranks.from_main(lambda: self._validate(name))
+
+    def assess_fold(self, name: str, fold: Fold) -> None:
+        """The network has not trained on the labelled target images that `fold` scores."""
+        assert self.feeds.few is not None
+        scorer = self._score(self.data.target_labelled.subset(fold.scored), Subset(self.feeds.few, fold.scored))
+        earlier = self.scorers[name].get(_LABELS)
+        self.scorers[name][_LABELS] = earlier.merge(scorer) if earlier else scorer
+
+    def measured_gain(self, name: str, domain: str) -> Gain | None:
+        before, after = (self.scorers[each].get(domain) for each in (SOURCE_ONLY, name))
+        return measured_gain(before, after) if before and after else None
+
+    def comparison(self, name: str) -> Comparison:
+        lead = sum(self.validation[name].values()) - sum(self.validation[SOURCE_ONLY].values())
+        before, after = self.predictions[SOURCE_ONLY], self.predictions[name]
+        estimated = estimated_gain(self.estimate.probabilities, before, after, by_class=self.is_dense)
+        return Comparison(lead, estimated, self.measured_gain(name, "source"), self.measured_gain(name, _LABELS))
 
     def assess_stage(self, name: str) -> None:
         self._stages[name].append({domain: self._score(*test).scores() for domain, test in self.feeds.tests.items()})
@@ -69,7 +93,8 @@ class Judge:
 
     def diagnoses(self, adapted: str, metrics: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
         steps = [line for line in metrics if line["phase"] == adapted]
-        return diagnose(Symptoms(steps, self.predictions[SOURCE_ONLY], self.predictions[adapted], self.on_source))
+        before, after = self.predictions[SOURCE_ONLY], self.predictions[adapted]
+        return diagnose(Symptoms(steps, before, after, self.estimate.probabilities, self.on_source))
 
     def _validate(self, name: str) -> dict[str, float]:
         seen = observe(self.network, self.target)
@@ -82,6 +107,7 @@ class Judge:
         evidence = Evidence(
             seen.probabilities, self.predictions[SOURCE_ONLY], seen.features, self.reference, *self.source_reference,
             own, baseline, self.augmented.classes, self.network.starts_from_vectors, waypoints,
+            self.estimate.probabilities, self.is_dense,
         )  # fmt: skip
         return {each: float(self.settings.create("validator", each, evidence)) for each in self.settings.validator}
 

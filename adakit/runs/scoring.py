@@ -11,8 +11,8 @@ from adakit.callbacks import Callback
 from adakit.data.classes import ClassMap
 from adakit.data.feeds import chunks
 from adakit.data.image_set import ImageSet
-from adakit.errors import InputError, RunError
-from adakit.tasks import Scorer, Task
+from adakit.errors import InputError
+from adakit.tasks import Scorer, Task, require_finite
 
 
 def free_space_indices(classes: ClassMap, names: Sequence[str]) -> list[int]:
@@ -22,11 +22,6 @@ def free_space_indices(classes: ClassMap, names: Sequence[str]) -> list[int]:
         return [classes.index(name) for name in names]
     except InputError as error:
         raise InputError(f"--free-space: {error}") from error
-
-
-def require_finite(output: Tensor) -> None:
-    if not output.isfinite().all():
-        raise RunError("Training diverged: the network's output is not finite. Try a lower --lr.")
 
 
 @torch.no_grad()

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import gc
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import nn
 
 from adakit import ranks
 from adakit.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
+from adakit.data.feeds import Feed
 from adakit.data.scaling import Scaling, band_of, joined
 from adakit.data.sides import sided_classes
 from adakit.devices import can_compile, uses_bf16, uses_fast_convolutions
@@ -20,6 +21,7 @@ from adakit.registry import registry
 from adakit.runs.candidates import candidates
 from adakit.runs.data import RunData
 from adakit.runs.origin import Origin
+from adakit.selection.estimate import Estimate
 from adakit.settings import Settings, TaskName
 from adakit.training.cuts import CutPoints
 from adakit.training.method import Method, MethodContext
@@ -119,9 +121,12 @@ def _with_safe_flips(settings: Settings, data: RunData) -> Settings:
     return dataclasses.replace(settings, set={**settings.set, key: False})
 
 
-def build_methods(settings: Settings, names: Sequence[str], task: TaskName, network: Network) -> Sequence[Method]:
+def build_methods(
+    settings: Settings, names: Sequence[str], task: TaskName, network: Network,
+    estimates: Mapping[Feed, Estimate] | None = None,
+) -> Sequence[Method]:  # fmt: skip
     reseed(settings.seed, "methods")
-    context = MethodContext(settings, task, network)
+    context = MethodContext(settings, task, network, estimates or {})
     return [settings.create("method", name, context).to(network.example.device) for name in names]
 
 

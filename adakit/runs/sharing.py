@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from adakit.runs.candidates import SOURCE_ONLY
 from adakit.runs.results import ORACLE
 from adakit.runs.states import States
+from adakit.selection.choice import SOURCE_ONLY
 from adakit.settings import Settings
 from adakit.training.schedule import WARM_UP
 

@@ -71,9 +71,7 @@ class Settings:
 
     plugin: tuple[str, ...] = _setting((), "FILE.py", "Load plugins from a Python file.", path=True)
     validator: tuple[str, ...] = _setting(
-        ("neighbours", "reverse", "consistency", "variety", "collapse", "caution"),
-        "NAME",
-        "A label-free score; their sum picks the model to deliver.",
+        ("estimate",), "NAME", "A label-free score. Of the models that the guard lets pass, the best is delivered."
     )
 
     augment: str = _setting("appearance", "NAME", "none, plain, appearance or a plugin's name.")

@@ -28,6 +28,8 @@ class Evidence:
     `under_augmentation()` gives the classes of some rows, and of the same rows after augmentation. `frozen_reference`
     says that `reference` comes from a frozen trunk, and not from the warm-up, which source only is closest to.
     In a gradual run, `waypoints` hold each earlier stage's rows in that space, and the candidate's classes for them.
+    `estimate` is the run's estimate of each row's class, as probabilities. `by_class` says that the task's metric
+    weighs the classes equally, and not the rows.
     """
 
     probabilities: Tensor
@@ -41,6 +43,8 @@ class Evidence:
     under_augmentation: Callable[[], tuple[Tensor, Tensor]]
     frozen_reference: bool = False
     waypoints: Sequence[tuple[Tensor, Tensor]] = ()
+    estimate: Tensor | None = None
+    by_class: bool = False
 
 
 class Observation(NamedTuple):
@@ -54,14 +58,14 @@ class Observation(NamedTuple):
 
 
 @torch.no_grad()
-def observe(network: Network, feed: Feed, images: int | None = None) -> Observation:
+def observe(network: Network, feed: Feed, images: int | None = None, augmented: bool = False) -> Observation:
     """The same rows on every call, from the first `images` images or else a sample's worth."""
     network.eval()
     dense = len(network.output_shape) > 1
     count = min(len(feed), images or (_MOST_SEGMENTED_IMAGES if dense else _MOST_ROWS))
     size, generator, seen = network.features.image_size, torch.Generator().manual_seed(0), []
     for indices in chunks(count, size):
-        inputs, labels = feed.batch(indices, augmented=False)
+        inputs, labels = feed.batch(indices, augmented=augmented)
         encoded = network.encoder(inputs)
         chances, features = network.head(encoded).softmax(1).cpu(), network.features.as_map(main_tensor(encoded)).cpu()
         # A vector from a frozen trunk knows nothing of the source, which makes it the fairer witness.

@@ -1,8 +1,8 @@
 """What an adaptation method is, and what it sees of each training step."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from adakit import ranks
 from adakit.data.feeds import Feed
 from adakit.features import Features, FeatureSpec, main_tensor, with_main
+from adakit.selection.estimate import Estimate
 from adakit.settings import Settings, TaskName
 from adakit.tasks import Task
 from adakit.training.network import Network
@@ -18,11 +19,15 @@ from adakit.training.network import Network
 
 @dataclass(frozen=True)
 class MethodContext:
-    """What a method is built from. `settings.create(kind, name, ...)` builds other plugins."""
+    """What a method is built from. `settings.create(kind, name, ...)` builds other plugins.
+
+    `estimates[step.target]` is the estimate of that target's classes, for a method with the trait `uses_estimate`.
+    """
 
     settings: Settings
     task: TaskName
     network: Network
+    estimates: Mapping[Feed, Estimate] = field(default_factory=dict)
 
     @property
     def classes(self) -> int:

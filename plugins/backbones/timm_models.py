@@ -11,16 +11,16 @@ from adakit import Backbone, BackboneRequest, FeatureSpec, InputError, Preproces
 from adakit_plugins.backbones.timm_heads import Classifier, Segmenter
 from adakit_plugins.backbones.timm_trunks import configuration, create_trunk, image_sizes
 
-_REVISION = 2
-_RECIPES = {
+REVISION, WIDTH = 2, 256
+RECIPES = {
     "classification": Recipe(steps=800, batch_size=64),
     "segmentation": Recipe(steps=600, batch_size=8, lr=2e-3),
 }
 
 
-def build(request: BackboneRequest, width: PositiveInt = 256) -> Backbone:
+def build(request: BackboneRequest, width: PositiveInt = WIDTH) -> Backbone:
     """`width` is that of a classifier's neck and head; a segmenter's are half as wide."""
-    revision = request.revision or _REVISION
+    revision = request.revision or REVISION
     config = configuration(request.variant)
     size, trunk, output = _first_that_fits(request, config)
     levels = [FeatureSpec(tuple(each.shape[1:]), size) for each in ([output] if isinstance(output, Tensor) else output)]
@@ -35,7 +35,7 @@ def build(request: BackboneRequest, width: PositiveInt = 256) -> Backbone:
         Preprocessing(size, tuple(config.mean), tuple(config.std)),
         splits=("neck", "late_stage"),
         pretrained=("trunk",) if request.pretrained else (),
-        recipe=_RECIPES[request.task],
+        recipe=RECIPES[request.task],
         channels_last=True,
         revision=revision,
     )

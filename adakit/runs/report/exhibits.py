@@ -12,10 +12,10 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from adakit.data.overlays import class_colours, overlay
-from adakit.runs.candidates import SOURCE_ONLY
 from adakit.runs.folder import RunFolder, write_versioned
 from adakit.runs.judge import Judge
 from adakit.runs.scoring import free_space_indices
+from adakit.selection.choice import SOURCE_ONLY
 from adakit.tasks import most_likely
 from adakit.training.evidence import observe
 
@@ -31,7 +31,8 @@ def save(folder: RunFolder, judge: Judge, adapted: str, restore: Callable[[str],
     exhibits: dict[str, Any] = {"classes": list(classes.names), "pictures": list(map(_jpeg, pictures))}
     for moment, name in (("before", SOURCE_ONLY), ("after", adapted)):
         restore(name)
-        pairs = judge.confusion.get(name, Counter())
+        scorer = judge.scorers[name].get("target")
+        pairs = scorer.pairs if scorer else Counter()
         exhibits[moment] = {
             "points": _points(judge),
             "predictions": _predictions(judge, pictures),

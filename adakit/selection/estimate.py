@@ -1,0 +1,120 @@
+"""Estimates the class of each target image, and with that the class proportions, assuming nothing about them.
+
+The constants were tuned on the four tuning pairs of benchmarks/arena.py.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adakit.selection.kernel import Field
+
+_ROUNDS, _DAMPING = 15, 0.6  # undamped, two alike images can swap their classes for ever
+_SHARPNESS = 9.0  # from scores to logits. More lets a wrong majority take over; less leaves errors in place
+_SLOW_START = 6.0  # the first round's sharpness when neighbours vote, so that clusters are named before they harden
+_BASELINE_WEIGHT = 0.5  # of the unadapted model's log-probabilities
+
+# The domain may favour some classes by this much, so the estimate is repeated with scores that lean either way.
+_LEAN, _LEANING_PAIRS = 0.15, 4
+_CLEAR_LEAD = 0.25  # over those repeats, a class needs this lead to replace the unadapted model's
+
+_EVEN_PRESSURE = 0.8  # 1 would force equal shares, which no real set has
+_EVEN_PRESSURE_ON_CLUSTERS = 0.45  # more would cut a large class's cluster to fill a small class
+# The even reading's support as a share of the free one's. Skewed sets stay below this range, and even ones pass it.
+_EVEN_SUPPORT = (0.82, 0.9)
+
+_NEIGHBOURS, _VOTE = 8, 4.0
+# Agreement with the neighbours, beyond chance. Places along a route stay below this range, and distinct things pass it.
+_CLUSTERED = (0.7, 0.9)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`probabilities` are by target row. Where the evidence is unclear, they are the unadapted model's.
+
+    `evenness` runs from 0 to 1: how far the data bears out that the classes are about equally frequent.
+    """
+
+    probabilities: Tensor
+    evenness: float
+
+    @property
+    def proportions(self) -> Tensor:
+        counts = self.probabilities.argmax(1).bincount(minlength=self.probabilities.shape[1])
+        return counts / counts.sum()
+
+    @staticmethod
+    def joined(parts: Sequence["Estimate"]) -> "Estimate":
+        evenness = sum(part.evenness for part in parts) / len(parts)
+        return Estimate(torch.cat([part.probabilities for part in parts]), evenness)
+
+
+class _Reading(NamedTuple):
+    """Probabilities by row, repeat and class. `support` is how well the other rows back each row's class."""
+
+    probabilities: Tensor
+    support: float
+
+
+def estimate_classes(field: Field, baseline: Tensor) -> Estimate:
+    """`baseline` is the unadapted model's probabilities for the field's rows."""
+    reader = _Reader(field, baseline)
+    free, even = reader.read(leaning=True), reader.read(pressure=_EVEN_PRESSURE)
+    evenness = _ramp(even.support / free.support, _EVEN_SUPPORT) if free.support > 0 else 0.0
+    if evenness and (clustered := _ramp(reader.agreement(even), _CLUSTERED)):
+        pressure = _EVEN_PRESSURE + clustered * (_EVEN_PRESSURE_ON_CLUSTERS - _EVEN_PRESSURE)
+        even = reader.read(pressure=pressure, vote=clustered * _VOTE)
+    probabilities = free.probabilities.mean(1).lerp(even.probabilities[:, 0], evenness)
+    lead = probabilities.amax(1, keepdim=True) - probabilities.gather(1, baseline.argmax(1, keepdim=True))
+    unclear = (lead > 0) & (lead < (1 - evenness) * _CLEAR_LEAD)
+    return Estimate(torch.where(unclear, baseline, probabilities), evenness)
+
+
+class _Reader:
+    """Lets each row's class settle, given the source and the classes of the other rows."""
+
+    def __init__(self, field: Field, baseline: Tensor) -> None:
+        self.field, self.classes = field, baseline.shape[1]
+        self.prior = _BASELINE_WEIGHT * baseline.clamp_min(1e-9).log()[:, None]
+        likeness = (field.directions @ field.directions.T).fill_diagonal_(-2)
+        self.neighbours = likeness.topk(min(_NEIGHBOURS, len(likeness))).indices
+
+    def read(self, leaning: bool = False, pressure: float = 0.0, vote: float = 0.0) -> _Reading:
+        """`pressure` is towards even classes, and `vote` is the say of the nearest rows, in logits."""
+        start = self.field.scores[:, None] + (self._leans() if leaning else 0)
+        first_sharpness = _SLOW_START if vote else _SHARPNESS
+        scores, bias, probabilities = start, torch.zeros(self.classes), None
+        for sharpness in torch.linspace(first_sharpness, _SHARPNESS, _ROUNDS).tolist():
+            logits = self.prior + sharpness * scores
+            if vote and probabilities is not None:
+                logits = logits + vote * probabilities[self.neighbours].mean(1)
+            for _ in range(2 if pressure else 0):  # the bias must keep up with the rounds
+                excess = self.classes * (logits + bias).softmax(2).mean(0)
+                bias = pressure * (bias - excess.clamp_min(1e-9).log())
+            latest = (logits + bias).softmax(2)
+            probabilities = latest if probabilities is None else probabilities.lerp(latest, _DAMPING)
+            surprises = probabilities - 1 / self.classes - start
+            scores = start + (self.field.coupling @ surprises.flatten(1)).view_as(start)
+        assert probabilities is not None
+        chosen = probabilities[:, 0].argmax(1, keepdim=True)
+        return _Reading(probabilities, float(scores[:, 0].gather(1, chosen).mean()))
+
+    def agreement(self, reading: _Reading) -> float:
+        """Cohen's kappa between the class of a row and those of its nearest."""
+        classes = reading.probabilities[:, 0].argmax(1)
+        alike = float((classes[self.neighbours] == classes[:, None]).float().mean())
+        by_chance = float((classes.bincount() / len(classes)).square().sum())
+        return (alike - by_chance) / max(1 - by_chance, 1e-9)
+
+    def _leans(self) -> Tensor:
+        """No lean first, and then pairs of opposite ones."""
+        signs = torch.randn(_LEANING_PAIRS, self.classes, generator=torch.Generator().manual_seed(0)).sign()
+        return _LEAN * torch.cat([torch.zeros(1, self.classes), signs, -signs])
+
+
+def _ramp(value: float, ends: tuple[float, float]) -> float:
+    low, high = ends
+    return min(1.0, max(0.0, (value - low) / (high - low)))

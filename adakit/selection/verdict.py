@@ -1,0 +1,80 @@
+"""What was delivered, why, and how sure that is, in plain words."""
+
+from dataclasses import dataclass
+
+from adakit.selection.choice import Comparison, Standing
+from adakit.selection.gains import Gain
+
+_STRONG_EVIDENCE = 3.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Case:
+    """`candidate` is the best one, delivered or not. `tested` is its gain on the target's test images."""
+
+    candidate: str
+    comparison: Comparison
+    tested: Gain | None
+    continues: bool
+    named_validators: bool
+    synthetic: bool
+
+
+def verdict(case: Case) -> str:
+    sentences = [_delivery(case), _outcome(case)]
+    if case.synthetic:
+        sentences.append("The scenes are synthetic: these scores say nothing about real images.")
+    return " ".join(sentences)
+
+
+def _delivery(case: Case) -> str:
+    if case.comparison.is_earned:
+        return f"Delivered {case.candidate}: {_reason_for(case)}."
+    kept = "the model that it started from" if case.continues else "source only"
+    return f"Delivered {kept}: {_reason_against(case)}."
+
+
+def _reason_for(case: Case) -> str:
+    baseline = "the model that it started from" if case.continues else "the unadapted model"
+    own = case.comparison
+    if own.on_labels and own.standing == Standing.BACKED_BY_LABELS:
+        return (
+            f"it beat {baseline} on the {own.on_labels.images:,} labelled target images, each scored without training "
+            f"on it. That evidence is {_strength(own.on_labels)}"
+        )
+    if case.named_validators:
+        return f"the chosen validators rate it above {baseline}, and nothing speaks clearly against it"
+    return (
+        f"where it differs from {baseline}, the estimate of the target's classes sides with it. That evidence is "
+        f"{_strength(own.estimated)}, but indirect"
+    )
+
+
+def _reason_against(case: Case) -> str:
+    name, standing = case.candidate, case.comparison.standing
+    if standing == Standing.WORSE_BY_LABELS:
+        return f"{name} did worse on the labelled target images"
+    if standing == Standing.HARMS_THE_SOURCE:
+        return f"{name} clearly lost accuracy on the source's test images"
+    if standing == Standing.WORSE_BY_ESTIMATE:
+        return f"the estimate of the target's classes sides against {name}"
+    if case.named_validators:
+        return f"the chosen validators rate {name} no higher"
+    return f"the evidence that {name} is better is too thin to tell from chance"
+
+
+def _strength(gain: Gain) -> str:
+    return "strong" if gain.points >= _STRONG_EVIDENCE * gain.error else "weak"
+
+
+def _outcome(case: Case) -> str:
+    if case.tested is None:
+        return "The effect on the target is unmeasured: that takes some labelled target images, as --target-test."
+    low, high = case.tested.interval()
+    figures = f"{case.tested.points:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+    opening = f"On the target's {case.tested.images:,} test images,"
+    if case.comparison.is_earned:
+        effect = "adapting helped" if low > 0 else "adapting did harm" if high < 0 else "there is no measurable change"
+        return f"{opening} {effect}: {figures}."
+    effect = "a gain" if low > 0 else "a loss" if high < 0 else "no measurable change"
+    return f"{opening} which take no part in the choice, {case.candidate} would have made {effect}: {figures}."
