@@ -71,7 +71,7 @@ def test_a_delivered_model_continues_and_is_its_own_baseline(classifier, day, ni
         report=not with_source,
     )
     assert results["source_only"]["target"] == adakit.load(classifier).evaluate(night)["accuracy"]
-    assert ("adversarial" in results["candidates"]) == with_source and "self_training" in results["candidates"]
+    assert list(results["candidates"]) == ["source_only", "anchored"]
     assert "the model that it started from" in results["verdict"] and weights({"run": classifier}) == before
     assert weights(adakit.run(tmp_path / "run" / "config.toml", out=tmp_path / "again", report=False)) == weights(
         results

@@ -224,7 +224,4 @@ def test_a_method_that_wrecks_the_model_is_not_delivered(plugins, train, dusk):
 
 def test_autos_choice_does_not_depend_on_the_test_labels(train, dusk, day):
     runs = [train(method="auto", target_test=test, set=["mcc.weight=2"]) for test in (dusk, day, None)]
-    assert (
-        len(set(map(weights, runs))) == 1
-        and {"source_only", "adversarial", "mcc+neighbourhood"} <= runs[0]["candidates"].keys()
-    )
+    assert len(set(map(weights, runs))) == 1 and {"source_only", "anchored"} == runs[0]["candidates"].keys()
