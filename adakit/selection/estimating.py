@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from adakit.data.classes import IGNORED
 from adakit.data.feeds import Feed, Subset
 from adakit.randomness import reseed
 from adakit.selection.estimate import Estimate, estimate_classes
@@ -31,51 +32,54 @@ def classes_in_turn(labels: Sequence[int | None]) -> list[int]:
 
 
 class Estimator:
-    """The network must keep the weights that it has now. Only the first images of a large `source` are used."""
+    """The network must keep the weights that it has now. Only the first images of a large `source` are used.
+
+    A segmenter's rows are a sample of locations, the same that `observe` gives validators.
+    """
 
     def __init__(self, network: Network, source: Feed | None) -> None:
-        self.network, self.classes = network, network.output_shape[0]
+        self.network, self.source, self.classes = network, source, network.output_shape[0]
         self.is_dense = len(network.output_shape) > 1
-        self.source = source
-        rows_for_a_class = _SOURCE_ROWS / self.classes
-        is_sampled = source is not None and len(source) > _SOURCE_ROWS
-        self.model_share = max(0.0, 1 - rows_for_a_class / _ROWS_FOR_A_CLASS) if is_sampled else 0.0
+        self.is_sampled = self.is_dense or (source is not None and len(source) > _SOURCE_ROWS)
 
     def along(self, waypoints: Sequence[Feed], ends: Sequence[Feed], few: Feed | None = None) -> list[Estimate]:
         """An estimate for each feed. A waypoint's joins the source for the next one, and all `ends` follow the last.
 
         `few` are labelled target images.
         """
-        if self.is_dense:  # a few thousand of the source's pixels say far less than a segmenter has learnt
-            return [self._without_source(self._observe(feed)) for feed in (*waypoints, *ends)]
-        known = [self._views(self.source)] if self.source else []
-        if known and few:
-            known.append(self._views(few))
+        known = [self._labelled(feed) for feed in (self.source, few) if self.source and feed]
         estimates: list[Estimate] = []
         passed: list[Labelled] = []
         for feed in waypoints:
             estimates.append(self._estimate(feed, known, passed))
-            rows = self._observe(feed, _WAYPOINT_ROWS).reference
-            passed = [Labelled(rows, estimates[-1].probabilities[: len(rows)].argmax(1))]
+            rows = self._observe(feed).reference
+            classes = estimates[-1].probabilities[: len(rows)].argmax(1)
+            stride = math.ceil(len(rows) / _WAYPOINT_ROWS)
+            passed = [Labelled(rows[::stride], classes[::stride])]
         return estimates + [self._estimate(feed, known, passed) for feed in ends]
 
     def _estimate(self, target: Feed, known: Sequence[Labelled], passed: Sequence[Labelled]) -> Estimate:
         columns = [torch.cat(column) for column in zip(*known, *passed, strict=True)]
-        fit = SourceFit(Labelled(*columns), self.classes) if columns else None
-        pools = torch.arange(len(target)).tensor_split(math.ceil(len(target) / _POOL))
-        return Estimate.joined([self._of_pool(Subset(target, pool.tolist()), fit, bool(passed)) for pool in pools])
+        fit = SourceFit(Labelled(*columns), self.classes) if columns and len(columns[0]) else None
+        return Estimate.joined([self._of_pool(seen, fit, is_far=bool(passed)) for seen in self._pools(target)])
 
-    def _of_pool(self, pool: Feed, fit: SourceFit | None, is_far: bool) -> Estimate:
+    def _pools(self, target: Feed) -> Iterator[Observation]:
+        if self.is_dense:
+            yield self._observe(target)
+            return
+        for pool in torch.arange(len(target)).tensor_split(math.ceil(len(target) / _POOL)):
+            yield self._observe(Subset(target, pool.tolist()), len(pool))
+
+    def _of_pool(self, seen: Observation, fit: SourceFit | None, is_far: bool) -> Estimate:
         """A pool that `is_far` along a gradual path is past what the unadapted model knows."""
-        seen = self._observe(pool, len(pool))
-        if fit and is_far:
-            field = fit.field(seen.reference)
-            return estimate_classes(field, _as_probabilities(field.scores))
-        # A continued model may know classes that the source which came with it lacks.
-        if fit is None or not torch.isin(seen.probabilities.argmax(1), fit.classes).all():
-            return self._without_source(seen)
+        if fit is None:
+            return estimate_classes(field_without_source(seen.reference, seen.probabilities), seen.probabilities)
         field = fit.field(seen.reference)
-        scores = field.scores.lerp(seen.probabilities - 1 / self.classes, self.model_share)
+        if is_far:
+            return estimate_classes(field, _as_probabilities(field.scores))
+        # The model speaks for a class of which it has seen more than the fit has.
+        model_share = (1 - fit.counts / (_ROWS_FOR_A_CLASS if self.is_sampled else 1)).clamp_min(0)
+        scores = field.scores.lerp(seen.probabilities - 1 / self.classes, model_share)
         return estimate_classes(field._replace(scores=scores), seen.probabilities)
 
     def _observe(self, feed: Feed, images: int | None = None, augmented: bool = False) -> Observation:
@@ -83,8 +87,12 @@ class Estimator:
         require_finite(seen.probabilities)
         return seen
 
-    def _without_source(self, seen: Observation) -> Estimate:
-        return estimate_classes(field_without_source(seen.reference, seen.probabilities), seen.probabilities)
+    def _labelled(self, feed: Feed) -> Labelled:
+        if not self.is_dense:
+            return self._views(feed)
+        seen = self._observe(feed)
+        is_labelled = seen.labels != IGNORED
+        return Labelled(seen.reference[is_labelled], seen.labels[is_labelled].long())
 
     def _views(self, feed: Feed) -> Labelled:
         """The images as they are, then augmented for as long as there is room. Repeats of a cached view are dropped."""

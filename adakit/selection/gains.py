@@ -5,13 +5,14 @@ import statistics
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from adakit.tasks import Scorer
 
 # In standard errors. The estimate is already cautious, and a stricter test would give up most gains on small targets.
 _BEYOND_CHANCE = 1.1
+_ROWS_OF_A_RARE_CLASS = 10  # a class weighs no more for having fewer, which are mostly noise
+_COST_OF_A_WRONG_CLAIM = 0.25  # to first order it is the class's IoU, which is low for the classes that change most
 
 
 @dataclass(frozen=True)
@@ -69,16 +70,13 @@ def _miou(areas: np.ndarray) -> np.ndarray:
 def estimated_gain(estimate: Tensor, before: Tensor, after: Tensor, by_class: bool) -> Gain:
     """All three are probabilities by row. Only rows on which the models differ count, each as one vote.
 
-    `by_class` gives each class the same weight, as mIoU does.
+    `by_class` follows mIoU: every class has the same weight, and a wrong claim on it has a cost.
     """
-    old, new = before.argmax(1), after.argmax(1)
-    worth = estimate * _class_weights(estimate) if by_class else estimate
-    votes = (worth.gather(1, new[:, None]) - worth.gather(1, old[:, None]))[:, 0]
-    sizes = worth.sum(1)[old != new]
-    return Gain(100 * float(votes.mean()), 100 * float(sizes.norm()) / len(votes), len(votes))
-
-
-def _class_weights(estimate: Tensor) -> Tensor:
-    shares = estimate.mean(0).clamp_min(10 / len(estimate))  # a class of a few rows is mostly noise
-    weights = shares.reciprocal()
-    return weights / torch.dot(weights, estimate.mean(0))
+    old, new = before.argmax(1, keepdim=True), after.argmax(1, keepdim=True)
+    if not by_class:
+        votes = estimate.gather(1, new) - estimate.gather(1, old)
+        return Gain(100 * float(votes.mean()), 100 * math.sqrt(int((old != new).sum())) / len(votes), len(votes))
+    shares = estimate.mean(0).clamp_min(_ROWS_OF_A_RARE_CLASS / len(estimate))
+    worth = (estimate - _COST_OF_A_WRONG_CLAIM * (1 - estimate)) / (shares * len(shares))
+    votes = worth.gather(1, new) - worth.gather(1, old)
+    return Gain(100 * float(votes.mean()), 100 * float(votes.norm()) / len(votes), len(votes))

@@ -33,7 +33,7 @@ class Field(NamedTuple):
 
 class SourceFit:
     def __init__(self, known: Labelled, classes: int) -> None:
-        self.centre, self.classes = known.rows.mean(0), known.classes.unique()
+        self.centre, self.counts = known.rows.mean(0), known.classes.bincount(minlength=classes)
         self.directions = F.normalize(known.rows - self.centre)
         covariance = _kernel(self.directions, self.directions)
         covariance.diagonal().add_(_LABEL_NOISE)

@@ -1,8 +1,9 @@
 """A model cut into a frozen trunk, an encoder and a head."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -56,7 +57,14 @@ class Network:
                 module.eval()
 
     def encode(self, source: Features, target: Features) -> tuple[Features, Features]:
-        """Both domains as one batch, so that BatchNorm treats them alike, unless the cuts forbid slicing it."""
+        """Both domains as one batch, so that BatchNorm treats them alike, unless the cuts forbid slicing it.
+
+        A segmenter keeps the source's statistics instead: joint ones would carry the target's class proportions.
+        """
+        if len(self.output_shape) > 1:
+            encoded = self.encoder(source)
+            with _statistics_kept(self.encoder):
+                return encoded, self.encoder(target)
         if self.input_rows and self.feature_rows:
             return self.feature_rows.halves(self.encoder(self.input_rows.join(source, target)))
         return self.encoder(source), self.encoder(target)
@@ -124,6 +132,15 @@ class Network:
         if len(layers) < count:
             raise InputError(f"Cannot remove {count - 1} layers: {max(0, len(layers) - 1)} follow {self.split}.")
         return layers[-count]
+
+
+@contextlib.contextmanager
+def _statistics_kept(part: nn.Module) -> Iterator[None]:
+    with contextlib.ExitStack() as modes:
+        for module in part.modules():
+            if isinstance(module, _BatchNorm) and module.training:
+                modes.callback(module.eval().train)
+        yield
 
 
 def weight_layers(model: nn.Module, paths: Sequence[str]) -> list[str]:
