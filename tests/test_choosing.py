@@ -9,9 +9,9 @@ import torch
 from samples import class_folders, logged
 
 from adakit.data.feeds import ImageFeed
+from adakit.runs.estimating import classes_in_turn
 from adakit.runs.judge import Judge
 from adakit.selection.choice import Comparison, Standing, delivered_candidate
-from adakit.selection.estimating import classes_in_turn
 from adakit.selection.gains import Gain, estimated_gain, measured_gain
 from adakit.selection.kernel import Labelled, SourceFit
 from adakit.selection.verdict import Case, verdict

@@ -80,6 +80,12 @@ def test_without_the_source_it_is_as_safe(adapt_to):
     assert gain(results) >= 0 and results["proportions"]["0"] == pytest.approx(0.8, abs=0.1)
 
 
+def test_without_the_source_a_target_of_one_class_does_not_erase_the_others(adapt_to, tmp_path):
+    first = adapt_to([20] * CLASSES, shift=0, name="first")
+    results = adapt_to([0, 0, 100, 0, 0, 0], from_=first["run"], source_test=tmp_path / "first.npz")
+    assert results["adapted"]["source"] > 0.85 * results["source_only"]["source"]
+
+
 def test_adapt_can_learn_the_estimate_from_datasets_sorted_by_class(tmp_path):
     def dataset(counts, shift, seed):
         saved = np.load(features(tmp_path / "set.npz", counts, shift, seed))

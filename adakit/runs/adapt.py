@@ -18,11 +18,11 @@ from adakit.errors import InputError
 from adakit.guest import as_guest
 from adakit.randomness import batch_indices
 from adakit.runs.candidates import candidates, uses_estimate
+from adakit.runs.estimating import Estimator
 from adakit.runs.folder import RunFolder
 from adakit.runs.setup import build_methods, schedule_of, speed_up, with_schedule
 from adakit.runs.torch_datasets import LabelledFeed, UnlabelledFeed, stacked_inputs
 from adakit.selection.estimate import Estimate
-from adakit.selection.estimating import Estimator
 from adakit.settings import Settings, load_settings
 from adakit.tasks import Task, require_finite
 from adakit.training.cuts import CutPoints

@@ -11,9 +11,9 @@ from adakit import ranks
 from adakit.data.feeds import Blend, Feed, Subset
 from adakit.data.image_set import ImageSet
 from adakit.runs.data import RunData
+from adakit.runs.estimating import Estimator, classes_in_turn
 from adakit.runs.feeds import Feeds
 from adakit.selection.estimate import Estimate
-from adakit.selection.estimating import Estimator, classes_in_turn
 from adakit.training.network import Network
 from adakit.training.schedule import Schedule
 

@@ -41,9 +41,12 @@ class Entropy(Method):
         )
 
     def forward(self, step: Step) -> dict[str, Tensor]:
-        logits = step.target_logits.movedim(1, -1).flatten(0, -2)  # in segmentation each location is a row
+        return {"entropy": self.loss(step.target_logits)}
+
+    def loss(self, logits: Tensor) -> Tensor:
+        logits = logits.movedim(1, -1).flatten(0, -2)  # in segmentation each location is a row
         spread = entropy(joint(logits.log_softmax(1).logsumexp(0, keepdim=True)).logsumexp(0, keepdim=True))[0]
-        return {"entropy": self.weight * (entropy(logits).mean() - self.diversity * spread)}
+        return self.weight * (entropy(logits).mean() - self.diversity * spread)
 
 
 class MinimumEntropy(Entropy):
