@@ -41,7 +41,7 @@ from .runs.resume import resume as resume
 from .runs.run import run as run
 from .runs.sweep.sweeping import sweep as sweep
 from .selection.estimate import Estimate as Estimate
-from .selection.gains import estimated_gain as estimated_gain
+from .selection.estimate import classes_in_use as classes_in_use
 from .splitting import modules_called as modules_called
 from .splitting import split as split
 from .training.adversary import DomainLoss as DomainLoss
@@ -49,7 +49,6 @@ from .training.adversary import Extra as Extra
 from .training.adversary import GradientReversal as GradientReversal
 from .training.adversary import Judgement as Judgement
 from .training.evidence import Evidence as Evidence
-from .training.evidence import classes_in_use as classes_in_use
 from .training.evidence import observe as observe
 from .training.method import Method as Method
 from .training.method import MethodContext as MethodContext

@@ -12,7 +12,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from adakit import Evidence, classes_in_use, estimated_gain
+from adakit import Evidence, classes_in_use
 
 _VETO, _NOISE_ON_THE_SOURCE = -1000.0, 5.0
 
@@ -21,7 +21,7 @@ def estimate(evidence: Evidence) -> float:
     """Source only's agreement with the estimated classes, plus the candidate's gain beyond chance."""
     estimated = evidence.baseline if evidence.estimate is None else evidence.estimate
     agreement = 100 * float(estimated.gather(1, evidence.baseline.argmax(1, keepdim=True)).mean())
-    return agreement + estimated_gain(estimated, evidence.baseline, evidence.probabilities, evidence.by_class).least
+    return agreement + (evidence.gain.least if evidence.gain else 0.0)
 
 
 def source_score(evidence: Evidence) -> float:

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from adakit.training.evidence import Observation, classes_in_use
+from adakit.selection.estimate import classes_in_use
+from adakit.training.evidence import Observation
 
 _WINNING_ACCURACY, _COLLAPSED_SHARE, _LOST_CONFIDENCE = 97.0, 0.5, 0.4
 

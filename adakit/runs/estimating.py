@@ -73,14 +73,15 @@ class Estimator:
     def _of_pool(self, seen: Observation, fit: SourceFit | None, is_far: bool) -> Estimate:
         """A pool that `is_far` along a gradual path is past what the unadapted model knows."""
         if fit is None:
-            return estimate_classes(field_without_source(seen.reference, seen.probabilities), seen.probabilities)
-        field = fit.field(seen.reference)
+            field = field_without_source(seen.reference, seen.probabilities)
+            return estimate_classes(field, seen.probabilities, is_independent=False)
+        field, is_independent = fit.field(seen.reference), self.network.starts_from_vectors
         if is_far:
-            return estimate_classes(field, _as_probabilities(field.scores))
+            return estimate_classes(field, _as_probabilities(field.scores), is_independent)
         # The model speaks for a class of which it has seen more than the fit has.
         model_share = (1 - fit.counts / (_ROWS_FOR_A_CLASS if self.is_sampled else 1)).clamp_min(0)
         scores = field.scores.lerp(seen.probabilities - 1 / self.classes, model_share)
-        return estimate_classes(field._replace(scores=scores), seen.probabilities)
+        return estimate_classes(field._replace(scores=scores), seen.probabilities, is_independent)
 
     def _observe(self, feed: Feed, images: int | None = None, augmented: bool = False) -> Observation:
         seen = observe(self.network, feed, images, augmented)

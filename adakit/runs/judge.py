@@ -49,7 +49,6 @@ class Judge:
         self.augmented = AugmentedSample(self.network, supply.fresh(images))
         self.scores: dict[str, dict[str, Any]] = {}
         self.scorers: dict[str, dict[str, Scorer]] = defaultdict(dict)
-        self.is_dense = data.classes.task == "segmentation"
         self.validation: dict[str, dict[str, float]] = {}
         self.predictions: dict[str, Tensor] = {}
         self.on_source: Observation | None = None
@@ -75,9 +74,8 @@ class Judge:
 
     def comparison(self, name: str) -> Comparison:
         lead = sum(self.validation[name].values()) - sum(self.validation[SOURCE_ONLY].values())
-        before, after = self.predictions[SOURCE_ONLY], self.predictions[name]
-        estimated = estimated_gain(self.estimate.probabilities, before, after, by_class=self.is_dense)
-        return Comparison(lead, estimated, self.measured_gain(name, "source"), self.measured_gain(name, _LABELS))
+        on_source, on_labels = self.measured_gain(name, "source"), self.measured_gain(name, _LABELS)
+        return Comparison(lead, self._estimated_gain(name), on_source, on_labels)
 
     def assess_stage(self, name: str) -> None:
         self._stages[name].append({domain: self._score(*test).scores() for domain, test in self.feeds.tests.items()})
@@ -96,6 +94,12 @@ class Judge:
         before, after = self.predictions[SOURCE_ONLY], self.predictions[adapted]
         return diagnose(Symptoms(steps, before, after, self.estimate.probabilities, self.on_source))
 
+    def _estimated_gain(self, name: str) -> Gain:
+        before, after = self.predictions[SOURCE_ONLY], self.predictions[name]
+        is_frozen = self.network.starts_from_vectors
+        estimate = self.estimate.probabilities if is_frozen else self.estimate.trusting(after, before)
+        return estimated_gain(estimate, before, after, by_class=self.metric == "miou")
+
     def _validate(self, name: str) -> dict[str, float]:
         seen = observe(self.network, self.target)
         require_finite(seen.probabilities)
@@ -107,7 +111,7 @@ class Judge:
         evidence = Evidence(
             seen.probabilities, self.predictions[SOURCE_ONLY], seen.features, self.reference, *self.source_reference,
             own, baseline, self.augmented.classes, self.network.starts_from_vectors, waypoints,
-            self.estimate.probabilities, self.is_dense,
+            self.estimate.probabilities, self._estimated_gain(name),
         )  # fmt: skip
         return {each: float(self.settings.create("validator", each, evidence)) for each in self.settings.validator}
 

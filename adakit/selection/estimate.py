@@ -20,6 +20,8 @@ _BASELINE_WEIGHT = 0.5  # of the unadapted model's log-probabilities
 # The domain may favour some classes by this much, so the estimate is repeated with scores that lean either way.
 _LEAN, _LEANING_PAIRS = 0.15, 4
 _CLEAR_LEAD = 0.25  # over those repeats, a class needs this lead to replace the unadapted model's
+# Far from the source, many classes look like one. The source must score the estimated classes this high, of 1.
+_LEAST_BACKING, _LEAST_BACKING_OF_AN_ECHO = 0.3, 0.5
 
 _EVEN_PRESSURE = 0.8  # 1 would force equal shares, which no real set has
 _EVEN_PRESSURE_ON_CLUSTERS = 0.45  # more would cut a large class's cluster to fill a small class
@@ -29,6 +31,8 @@ _EVEN_SUPPORT = (0.82, 0.9)
 _NEIGHBOURS, _VOTE = 8, 4.0
 # Agreement with the neighbours, beyond chance. Places along a route stay below this range, and distinct things pass it.
 _CLUSTERED = (0.7, 0.9)
+
+_SURE, _AS_EVEN = 0.6, 0.9  # a probability, and a share of the classes in use
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,16 @@ class Estimate:
         counts = self.probabilities.argmax(1).bincount(minlength=self.probabilities.shape[1])
         return counts / counts.sum()
 
+    def trusting(self, candidate: Tensor, baseline: Tensor) -> Tensor:
+        """The probabilities to judge a candidate by, where the estimate comes from the unadapted model's own features.
+
+        It then repeats that model's guesses. On an even target, a candidate that is as even may know those better.
+        """
+        if classes_in_use(candidate) < _AS_EVEN * classes_in_use(self.probabilities):
+            return self.probabilities
+        is_a_guess = baseline.amax(1, keepdim=True) < _SURE
+        return self.probabilities.lerp(candidate, self.evenness * is_a_guess)
+
     @staticmethod
     def joined(parts: Sequence["Estimate"]) -> "Estimate":
         evenness = sum(part.evenness for part in parts) / len(parts)
@@ -59,15 +73,22 @@ class _Reading(NamedTuple):
     support: float
 
 
-def estimate_classes(field: Field, baseline: Tensor) -> Estimate:
-    """`baseline` is the unadapted model's probabilities for the field's rows."""
+def estimate_classes(field: Field, baseline: Tensor, is_independent: bool) -> Estimate:
+    """`baseline` is the unadapted model's probabilities for the field's rows.
+
+    The field `is_independent` of that model if it comes from the source's labels and a frozen trunk's features.
+    """
     reader = _Reader(field, baseline)
     free, even = reader.read(leaning=True), reader.read(pressure=_EVEN_PRESSURE)
     evenness = _ramp(even.support / free.support, _EVEN_SUPPORT) if free.support > 0 else 0.0
     if evenness and (clustered := _ramp(reader.agreement(even), _CLUSTERED)):
         pressure = _EVEN_PRESSURE + clustered * (_EVEN_PRESSURE_ON_CLUSTERS - _EVEN_PRESSURE)
         even = reader.read(pressure=pressure, vote=clustered * _VOTE)
-    probabilities = free.probabilities.mean(1).lerp(even.probabilities[:, 0], evenness)
+    unpushed = free.probabilities.mean(1)
+    backing = field.scores.gather(1, unpushed.argmax(1, keepdim=True)).mean() / (1 - 1 / baseline.shape[1])
+    if backing < (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO):
+        unpushed = baseline
+    probabilities = unpushed.lerp(even.probabilities[:, 0], evenness)
     lead = probabilities.amax(1, keepdim=True) - probabilities.gather(1, baseline.argmax(1, keepdim=True))
     unclear = (lead > 0) & (lead < (1 - evenness) * _CLEAR_LEAD)
     return Estimate(torch.where(unclear, baseline, probabilities), evenness)
@@ -113,6 +134,12 @@ class _Reader:
         """No lean first, and then pairs of opposite ones."""
         signs = torch.randn(_LEANING_PAIRS, self.classes, generator=torch.Generator().manual_seed(0)).sign()
         return _LEAN * torch.cat([torch.zeros(1, self.classes), signs, -signs])
+
+
+def classes_in_use(probabilities: Tensor) -> float:
+    """How many equally frequent classes would give the predictions' entropy. Class indices serve as well."""
+    classes = probabilities.argmax(1) if probabilities.ndim > 1 else probabilities
+    return float(torch.special.entr(classes.bincount() / len(classes)).sum().exp())
 
 
 def _ramp(value: float, ends: tuple[float, float]) -> float:

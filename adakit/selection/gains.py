@@ -9,8 +9,7 @@ from torch import Tensor
 
 from adakit.tasks import Scorer
 
-# In standard errors. The estimate is already cautious, and a stricter test would give up most gains on small targets.
-_BEYOND_CHANCE = 1.1
+_BEYOND_CHANCE = 1.645  # standard errors: a one-sided test at 5%
 _ROWS_OF_A_RARE_CLASS = 10  # a class weighs no more for having fewer, which are mostly noise
 _COST_OF_A_WRONG_CLAIM = 0.25  # to first order it is the class's IoU, which is low for the classes that change most
 
@@ -75,7 +74,9 @@ def estimated_gain(estimate: Tensor, before: Tensor, after: Tensor, by_class: bo
     old, new = before.argmax(1, keepdim=True), after.argmax(1, keepdim=True)
     if not by_class:
         votes = estimate.gather(1, new) - estimate.gather(1, old)
-        return Gain(100 * float(votes.mean()), 100 * math.sqrt(int((old != new).sum())) / len(votes), len(votes))
+        # A vote is the mean of a win or a loss. One more toss of a coin keeps a single sure row from looking certain.
+        variance = 1 + float((1 - votes[old != new].square()).sum())
+        return Gain(100 * float(votes.mean()), 100 * math.sqrt(variance) / len(votes), len(votes))
     shares = estimate.mean(0).clamp_min(_ROWS_OF_A_RARE_CLASS / len(estimate))
     worth = (estimate - _COST_OF_A_WRONG_CLAIM * (1 - estimate)) / (shares * len(shares))
     votes = worth.gather(1, new) - worth.gather(1, old)

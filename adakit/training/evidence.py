@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from adakit.data.feeds import Feed, ImageFeed, chunks
 from adakit.features import Features, average_pool, main_tensor
 from adakit.randomness import reseed
+from adakit.selection.gains import Gain
 from adakit.tasks import upsampled
 from adakit.training.network import Network
 
@@ -28,8 +29,8 @@ class Evidence:
     `under_augmentation()` gives the classes of some rows, and of the same rows after augmentation. `frozen_reference`
     says that `reference` comes from a frozen trunk, and not from the warm-up, which source only is closest to.
     In a gradual run, `waypoints` hold each earlier stage's rows in that space, and the candidate's classes for them.
-    `estimate` is the run's estimate of each row's class, as probabilities. `by_class` says that the task's metric
-    weighs the classes equally, and not the rows.
+    `estimate` is the run's estimate of each row's class, as probabilities. `gain` is the candidate's over source
+    only, by that estimate.
     """
 
     probabilities: Tensor
@@ -44,7 +45,7 @@ class Evidence:
     frozen_reference: bool = False
     waypoints: Sequence[tuple[Tensor, Tensor]] = ()
     estimate: Tensor | None = None
-    by_class: bool = False
+    gain: Gain | None = None
 
 
 class Observation(NamedTuple):
@@ -125,9 +126,3 @@ class AugmentedSample:
             inputs = feed.through_trunk(pictures), feed.through_trunk(augmented)
             batches.append((*inputs, None if moved is None else moved.flatten(1)))
         return batches
-
-
-def classes_in_use(probabilities: Tensor) -> float:
-    """How many equally frequent classes would give the predictions' entropy. Class indices serve as well."""
-    classes = probabilities.argmax(1) if probabilities.ndim > 1 else probabilities
-    return float(torch.special.entr(classes.bincount() / len(classes)).sum().exp())
