@@ -118,7 +118,8 @@ class Scorer:
         pairs, counts = self._count(truth[scored], most_likely(logits, truth.shape)[scored])
         true, predicted = np.divmod(pairs, len(self.names))
         areas = (true, counts * (true == predicted)), (true, counts), (predicted, counts)
-        self.by_image.append(np.array([np.bincount(*each, minlength=len(self.names)) for each in areas], np.int32))
+        by_class = [np.bincount(classes, pixels, minlength=len(self.names)) for classes, pixels in areas]
+        self.by_image.append(np.array(by_class, np.int32))
         if self.free_space:
             probability = upsampled(logits.softmax(0)[self.free_space].sum(0)[None, None], truth.shape)[0, 0]
             bins = (probability * _PROBABILITY_BINS).long().clamp(0, _PROBABILITY_BINS - 1)

@@ -222,6 +222,10 @@ def test_a_method_that_wrecks_the_model_is_not_delivered(plugins, train, dusk):
     )
 
 
+def test_auto_also_tries_the_adversary_when_it_is_given_a_setting(train):
+    assert list(train(method="auto", extra="noise")["candidates"]) == ["source_only", "anchored", "adversarial"]
+
+
 def test_autos_choice_does_not_depend_on_the_test_labels(train, dusk, day):
     runs = [train(method="auto", target_test=test, set=["mcc.weight=2"]) for test in (dusk, day, None)]
-    assert len(set(map(weights, runs))) == 1 and {"source_only", "anchored"} == runs[0]["candidates"].keys()
+    assert len(set(map(weights, runs))) == 1 and {"source_only", "anchored", "mcc"} == runs[0]["candidates"].keys()

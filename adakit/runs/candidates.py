@@ -16,7 +16,8 @@ def candidates(settings: Settings, task: TaskName) -> dict[str, tuple[str, ...]]
         if (plugin := registry().find("method", name)).traits.get("candidates"):
             if len(settings.method) > 1:
                 raise InputError(f"The method {name!r} chooses among others, and does not combine with them.")
-            groups = [group for group in plugin.load()[task] if not _misfit(group, settings, task)] or [settings.method]
+            offered = [*plugin.load()[task], *((tuned,) for tuned in settings.tuned_methods())]
+            groups = [group for group in offered if not _misfit(group, settings, task)] or [settings.method]
     for group in groups:
         if problem := _misfit(group, settings, task):
             raise InputError(problem)

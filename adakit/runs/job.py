@@ -145,7 +145,8 @@ class Job:
         def restore(name: str) -> None:
             self.network.load_trained_state(self.checkpoints.states.load(name)["network"])
 
-        results = summarise(self.task, judge) | {"warnings": self.warnings}
+        results = summarise(self.task, judge)
+        results["warnings"] = self.warnings
         results["diagnoses"] = judge.diagnoses(results["adapted"]["candidate"], folder.read_metrics())
         restore(results["delivered"]["candidate"])
         save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes))

@@ -99,6 +99,13 @@ class Settings:
     report: bool = _setting(True, "", "Write report.html.")
     out: str | None = _setting(None, "DIR", "The new run folder. Default: runs/DATE-TIME.", path=True)
 
+    def tuned_methods(self) -> list[str]:
+        """The methods that were given a setting. `auto` tries them too, or that setting would do nothing."""
+        owners = {key.partition(".")[0] for key in self.set}
+        if self.extra or self.lambda_ is not None or owners & {self.loss, self.disc}:
+            owners.add("adversarial")
+        return [plugin.name for plugin in registry().of_kind("method") if plugin.name in owners]
+
     def create(self, kind: str, name: str, *arguments: Any) -> Any:
         """Build the named plugin with its options."""
         return registry().find(kind, name).bind(self.set)(*arguments)

@@ -160,7 +160,7 @@ def _check_together(settings: Settings) -> None:
     ]
     chosen = {
         "backbone": [settings.backbone],
-        "method": [*settings.method, *chosen_among],
+        "method": [*settings.method, *chosen_among, *(settings.tuned_methods() if choosers else ())],
         "validator": settings.validator,
         "loss": [settings.loss],
         "discriminator": [settings.disc],
