@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from samples import noise, read
+from PIL import Image
+from samples import RESNET, noise, read, save, stripes
 from torch import nn
 
 import adakit
@@ -96,3 +97,15 @@ def test_every_frame_of_a_long_video_is_predicted(cli, classifier, tmp_path):
         cli("predict", classifier, video, "--out", tmp_path, "--overwrite", *flags)
         with open(tmp_path / "predictions.csv") as file:
             assert [row["label"] for row in csv.DictReader(file)] == labels[:count]
+
+
+def test_a_cityscapes_model_writes_label_ids(cli, train, tmp_path):
+    for number in range(4):
+        save(
+            tmp_path / f"set/leftImg8bit/train/ulm/{number}_leftImg8bit.png",
+            noise(number) // 4 + stripes([0, 190])[..., None],
+        )
+        save(tmp_path / f"set/gtFine/train/ulm/{number}_gtFine_labelIds.png", stripes([7, 26]))
+    results = train(**RESNET, source=tmp_path / "set", target=tmp_path / "set", steps=12, lr=0.01)
+    cli("predict", results["run"], tmp_path / "set", "--out", tmp_path / "out")
+    assert np.unique(Image.open(tmp_path / "out" / "0_leftImg8bit.png")).tolist() == [7, 26]
