@@ -134,7 +134,7 @@ def _has_fourth_band(image: Image.Image, file_format: str | None) -> bool:
     stride = max(1, min(image.size) // _ALPHA_SAMPLES_A_SIDE)
     sample = np.asarray(image)[::stride, ::stride].astype(int)
     alpha = sample[..., -1]
-    if np.max(image.getchannel("A")) < _FAINT:  # nobody means a picture to be invisible
+    if np.asarray(image.getchannel("A")).max() < _FAINT:  # nobody means a picture to be invisible
         return bool((sample[..., :-1] != sample[0, 0, :-1]).any())
     shown = sample[alpha > 0, :-1]
     if 2 * (alpha >= _OPAQUE).sum() >= len(shown) or (shown == shown[0]).all():
