@@ -37,14 +37,14 @@ def test_huge_files(tmp_path, day, name, size, setting):
 
 
 def test_too_many_lines_or_files(tmp_path, day, monkeypatch):
-    with pytest.raises(InputError, match="limit of 3,000,000"):
-        read(write(tmp_path / "list.txt", "a.png\n" * 3_000_002))
+    with pytest.raises(InputError, match="limit of 2,000,000"):
+        read(write(tmp_path / "list.txt", "a.png\n" * 2_000_002))
     monkeypatch.setattr("adakit.data.dataset.MAX_FILES", 10)
     with pytest.raises(InputError, match="more files than the limit of 10"):
         read(day)
 
 
-@pytest.mark.parametrize("shape", [(2000, 4096, 4096), (3_000_001, 1, 1)])
+@pytest.mark.parametrize("shape", [(2000, 4096, 4096), (2_000_001, 1, 1)])
 def test_an_array_is_refused_from_its_header(tmp_path, shape):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x.npy", "w") as member:
         np.lib.format.write_array_header_1_0(member, {"descr": "|u1", "fortran_order": False, "shape": shape})
@@ -69,3 +69,8 @@ def test_a_mask_with_more_values_than_classes(tmp_path):
     save(masked_folder(tmp_path, 1, mask) / "images/0.png", Image.new("RGB", (200, 200)))
     with pytest.raises(InputError, match="limit of 30,000 classes"):
         read(tmp_path)
+
+
+def test_too_many_classes_are_refused_before_any_image_is_opened(tmp_path):
+    with pytest.raises(InputError, match=r"^\S+ has more classes than the limit of 30,000\.$"):
+        read(write(tmp_path / "list.txt", "".join(f"{number}.png c{number}\n" for number in range(30_001))))

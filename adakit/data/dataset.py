@@ -21,7 +21,7 @@ log = logging.getLogger("adakit")
 # HEIC cannot be decoded, but a photo in it must be refused by name, not passed over like a stray file.
 _ENDINGS = "jpg jpeg jpe jfif png webp bmp tif tiff ppm pgm pbm pnm gif avif heic"
 IMAGE_SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
-MAX_FILES = 3_000_000  # ImageNet has under two million, with its boxes
+MAX_FILES = 2_000_000  # ImageNet has 1.4 million; listing this many takes a few seconds
 MAX_TEXT_BYTES, MAX_YAML_BYTES = 2_000_000_000, 1_000_000  # LVIS, a large COCO file, has 1.1 GB
 _CONTENTS = r"(?:set|data|split|ref|extra|annot|ann|gt|seg|labels?|masks?|images?|imgs?|frames)"
 _PART = re.compile(

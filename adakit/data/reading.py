@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from adakit.callbacks import Callback
-from adakit.data.classes import IGNORED, ClassMap, Legend
+from adakit.data.classes import IGNORED, MAX_CLASSES, ClassMap, Legend
 from adakit.data.classes_file import read_classes
 from adakit.data.dataset import DataRequest, Dataset, Role
 from adakit.data.image_set import ImageSet, Item
@@ -116,6 +116,9 @@ class DataReader:
         for sample in dataset.samples:
             sample.label = sample.label if labelled and (self.task != "segmentation" or not sample.mask) else None
             sample.mask = sample.mask if labelled and (self.task != "classification" or not sample.label) else None
+        if not classes_named and len({sample.label for sample in dataset.samples}) > MAX_CLASSES:
+            self.problems.append(f"{location} has more classes than the limit of {MAX_CLASSES:,}.")
+            return []
         self.problems += dataset.problems
         if request.path.is_dir() and (own := own_files(each.mask for each in dataset.samples if each.mask)):
             self.problems.append(f"{min(own)} is adakit's own prediction. To use it as a label, delete {LEDGER} there.")
