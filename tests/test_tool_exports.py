@@ -7,12 +7,11 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from samples import masked_folder, noise, read, save, stripes
+from samples import RESNET, masked_folder, noise, read, save, stripes
 from test_class_files import COLOURS, NAMES, first_row
 
-from adakit import Callback, InputError
-from adakit.data.reading import DataReader
-from adakit.settings import load_settings
+import adakit
+from adakit import InputError
 
 LEFT, RIGHT = [0, 0, 8, 0, 8, 20, 0, 20], [16, 0, 24, 0, 24, 20, 16, 20]  # thirds of a 24 x 20 image
 
@@ -255,9 +254,12 @@ def test_cityscapes_other_folders(cityscapes):
     assert not read(cityscapes / "leftImg8bit/demoVideo")[1].labelled
 
 
-def test_a_cityscapes_model_keeps_its_label_ids_and_also_reads_training_ids(cityscapes, tmp_path_factory):
+def test_a_cityscapes_model_predicts_label_ids_and_also_reads_training_ids(cityscapes, tmp_path_factory, train):
     plain = [masked_folder(tmp_path_factory.mktemp("plain"), 1, stripes(ids)) for ids in ([7, 0, 26], [0, 255, 13])]
     names, _, *sets = read(cityscapes, *plain)
     assert [first_row(names, each) for each in sets] == [["road", None, "car"]] * 2
-    (reader := DataReader(load_settings(), Callback())).read([str(cityscapes)], "train", True)
-    assert reader.classes.ids[:3] == (7, 8, 11)  # what predict writes
+    data = {"source": cityscapes / "leftImg8bit", "source_test": plain[0], "target": plain[0]}
+    model = adakit.load(train(**RESNET, **data, steps=2, out=tmp_path_factory.mktemp("run"))["run"])
+    label_ids = {7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33}
+    assert set(np.unique(model.predict(noise())[0].mask)) <= label_ids == set(model.card.classes.ids)
+    assert model.evaluate(plain[0]) == model.evaluate(plain[1])

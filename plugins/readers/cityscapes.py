@@ -34,7 +34,7 @@ def read(request: DataRequest) -> Dataset | None:
     # ACDC's clear-weather reference images are another domain, and neither set publishes labels for its test part.
     names = [name for name in names if "_rgb_ref_anon" not in name] or names
     clear = [name for name in names if not _match(name)[2]]
-    notes = [_weather_note(request, names)] if 0 < len(clear) < len(names) else []
+    layout = "Cityscapes layout, the clear images" if 0 < len(clear) < len(names) else "Cityscapes layout"
     names = dataclasses.replace(request, part=None).in_part(clear or names, never="test")
     if not names:
         return None
@@ -51,18 +51,11 @@ def read(request: DataRequest) -> Dataset | None:
         return Dataset("Cityscapes demo video", [Sample(request.full(name)) for name in names])
     choices = list(itertools.product(_MASK_NAMES[_match(first)[1]], _LEGENDS))
     kind, ids = next((choice for choice in choices if os.path.exists(mask_of(first, *choice))), choices[0])
-    layout = f"Cityscapes layout, {kind} {ids}" if request.labelled else "Cityscapes layout"
-    dataset = paired(request, layout, names, lambda image: mask_of(image, kind, ids), _LEGENDS[ids])
-    dataset.notes += notes
-    return dataset
+    layout += f", {kind} {ids}" if request.labelled else ""
+    return paired(request, layout, names, lambda image: mask_of(image, kind, ids), _LEGENDS[ids])
 
 
 def _match(name: str) -> re.Match[str]:
     match = _IMAGE.search(name)
     assert match
     return match
-
-
-def _weather_note(request: DataRequest, names: list[str]) -> str:
-    folder = next(name for name in names if _match(name)[2]).partition("/")[0]
-    return f"{request.location}: the clear images are read. For the others, give {request.full(folder)}."

@@ -1,11 +1,11 @@
 """LabelMe: a JSON file of shapes or flags for each image. What no shape covers is background."""
 
 import base64
+import functools
 import io
 import json
 import math
 import os
-import posixpath
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -57,34 +57,32 @@ def _notes(
 ) -> Iterator[tuple[str, str, Note]]:
     """Each image with its file. LabelMe finds the image by `imagePath`, and may keep a copy of it in the file."""
     images = {request.full(name) for name in request.images}
+    of_other_parts = {request.full(name) for name in request.files} - images
     named_after = {file: request.full(image) for image, file in by_name.items()}
-    all_images = {request.full(name) for name in request.files}
-    seen = set()
-    for name in request.in_part(files) if not images else files:
-        file = request.full(name)
+    files_of_part = functools.cache(lambda: set(request.in_part(files)))
+    without_a_file = set(images)
+    for name in files:
+        file, namesake = request.full(name), named_after.get(name)
+        without_a_file.discard(namesake or "")
         try:
             note = _load(file)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            if name in named_after:
-                problems.append(f"{named_after[name]} has no usable LabelMe file, {name}: {error}")
-                seen.add(named_after[name])
+            problems += [f"{namesake} has no usable LabelMe file, {name}: {error}"] if namesake else []
             continue
         written = str(note.get("imagePath") or "").replace("\\", "/")
-        stated = os.path.normpath(posixpath.join(os.path.dirname(file), written))
-        image = stated if os.path.isfile(stated) else named_after.get(name)
-        if image and name in named_after and os.path.splitext(image)[0] != os.path.splitext(named_after[name])[0]:
-            problems.append(f"{file} is named after {named_after[name]}, but its imagePath is {written}. Mend one.")
-        if image is None and note.get("imageData") and not images:
-            yield file + _EMBEDDED, file, note
-        elif image and (image in images or image not in all_images):  # otherwise it is of another part
-            seen |= {image, named_after.get(name, image)}
+        stated = os.path.normpath(os.path.join(os.path.dirname(file), written))
+        image = stated if os.path.isfile(stated) else namesake
+        if image and namesake and os.path.splitext(image)[0] != os.path.splitext(namesake)[0]:
+            problems.append(f"{file} is named after {namesake}, but its imagePath is {written}. Mend one.")
+        if image and image not in of_other_parts:
+            without_a_file.discard(image)
             yield image, file, note
-        elif image is None and request.in_part([*request.images[:1], name])[-1:] == [name]:
+        elif image is None and name in files_of_part():
             if note.get("imageData"):
                 yield file + _EMBEDDED, file, note
             else:
                 problems.append(f"{file}: its image, {written}, is missing.")
-    problems += [f"{image} has no usable LabelMe file." for image in sorted(images - seen)]
+    problems += [f"{image} has no usable LabelMe file." for image in sorted(without_a_file)]
 
 
 def _load(path: str) -> Note:
