@@ -19,11 +19,13 @@ def features(file, counts, shift, seed):
     return file
 
 
-def flat(request):
+def flat(request=None):
     trunk = nn.Sequential(nn.Conv2d(3, 3, 1, bias=False), nn.Flatten())
     nn.init.dirac_(trunk[0].weight)
     model = nn.Sequential(
-        trunk, nn.Sequential(nn.Linear(48, 32), nn.BatchNorm1d(32), nn.ReLU()), nn.Linear(32, CLASSES)
+        trunk,
+        nn.Sequential(nn.Linear(48, 32), nn.BatchNorm1d(32), nn.ReLU()),
+        nn.Linear(32, request.classes if request else CLASSES),
     )
     return adakit.Backbone(model, adakit.Preprocessing(SIZE, (0.5,) * 3, (0.1,) * 3), splits=("1",))
 
@@ -94,5 +96,5 @@ def test_adapt_can_learn_the_estimate_from_datasets_sorted_by_class(tmp_path):
     source, (images, truth) = dataset([40] * CLASSES, 0, 1), dataset([100, 5, 5, 5, 5, 5], 1.2, 2)
     torch.manual_seed(0)
     settings = {"method": "anchored", "freeze": "0", "steps": 120, "lr": 0.01, "pretrained": False}
-    adapted = adakit.adapt(flat(None).model, torch.utils.data.TensorDataset(*source), images, "1", **settings)
+    adapted = adakit.adapt(flat().model, torch.utils.data.TensorDataset(*source), images, "1", **settings)
     assert (adapted(images).argmax(1) == truth).float().mean() > 0.9
