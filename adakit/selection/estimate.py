@@ -1,6 +1,6 @@
 """Estimates the class of each target image, and with that the class proportions, assuming nothing about them.
 
-The constants were tuned on the four tuning pairs of benchmarks/arena.py.
+The constants were tuned on the four tuning pairs of benchmarks/arena.py, and on amazon to webcam with ResNet-50.
 """
 
 from collections.abc import Sequence
@@ -24,13 +24,13 @@ _CLEAR_LEAD = 0.25  # over those repeats, a class needs this lead to replace the
 _LEAST_BACKING, _LEAST_BACKING_OF_AN_ECHO = 0.3, 0.5
 
 _EVEN_PRESSURE = 0.8  # 1 would force equal shares, which no real set has
-_EVEN_PRESSURE_ON_CLUSTERS = 0.45  # more would cut a large class's cluster to fill a small class
+_EVEN_PRESSURE_ON_CLUSTERS = 0.55  # more would cut a large class's cluster to fill a small class
 # The even reading's support as a share of the free one's. Skewed sets stay below this range, and even ones pass it.
 _EVEN_SUPPORT = (0.82, 0.9)
 
-_NEIGHBOURS, _VOTE = 8, 4.0
+_NEIGHBOURS, _VOTE = 5, 4.0
 # Agreement with the neighbours, beyond chance. Places along a route stay below this range, and distinct things pass it.
-_CLUSTERED = (0.7, 0.9)
+_CLUSTERED = (0.75, 0.9)
 
 _SURE, _AS_EVEN = 0.6, 0.9  # a probability, and a share of the classes in use
 
