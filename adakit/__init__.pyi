@@ -20,6 +20,7 @@ from .data.images import from_array as from_array
 from .data.images import open_file as open_file
 from .data.tables import read_rows as read_rows
 from .data.tables import title_key as title_key
+from .devices import to_device as to_device
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import UnsuitableFeatures as UnsuitableFeatures

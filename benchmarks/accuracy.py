@@ -16,6 +16,8 @@ from pathlib import Path
 import subsets
 from measure import measured, spread
 
+from adakit.ownership import LEDGER
+
 
 def pair(source: str, target: str, test: str | None = None) -> str:
     return f"--source {source} --target {target} --target-test {test or target}"
@@ -67,7 +69,9 @@ def finished(folder: Path, flags: list[str], cache: Path, cold: bool = False) ->
         if cold:
             (folder / "cost.txt").write_text(f"{cost.seconds:.0f} s, {cost.gigabytes:.1f} GB")
             (cache / "features").mkdir(parents=True, exist_ok=True)
-            for file in empty.glob("features/*"):
+            with (cache / "features" / LEDGER).open("ab") as ledger:
+                ledger.write(b"".join(file.read_bytes() for file in empty.glob(f"features/{LEDGER}")))
+            for file in empty.glob("features/[!.]*"):
                 file.replace(cache / "features" / file.name)
     cost_file = folder / "cost.txt"
     return json.loads((folder / "results.json").read_text()) | {

@@ -16,6 +16,7 @@ from adakit.backbone import build_backbone
 from adakit.data.feeds import ImageFeed, chunks
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
+from adakit.devices import choose_device
 from adakit.settings import load_settings
 from adakit_plugins.backbones.timm_heads import Classifier
 from adakit_plugins.backbones.timm_models import RECIPES, REVISION, WIDTH
@@ -80,7 +81,7 @@ def install(data: Path, folder: Path) -> dict[str, Domain]:
         domains[name] = Domain(_tokens(first, count), stored["y"][:count].numpy())
         views = stored["i"].bincount()[:, None]
         tables.append(stored["x"][torch.arange(count)[:, None] + count * (torch.arange(MOST_VIEWS) % views)])
-    table = torch.cat(tables)
+    table = torch.cat(tables).to(choose_device("auto"))
 
     def build(request: adakit.BackboneRequest) -> adakit.Backbone:
         model = Classifier(Lookup(table), table.shape[2], request.classes, WIDTH, REVISION)
@@ -102,7 +103,7 @@ def _tokens(first: int, count: int) -> np.ndarray:
 
 def _with_a_stored_view(tokens: Tensor, masks: None) -> tuple[Tensor, None]:
     tokens = tokens.clone()
-    tokens[:, 2, 0, 0] = torch.randint(MOST_VIEWS, (len(tokens),)) / 255
+    tokens[:, 2, 0, 0] = torch.randint(MOST_VIEWS, (len(tokens),), device=tokens.device) / 255
     return tokens, masks
 
 

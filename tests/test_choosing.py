@@ -127,3 +127,9 @@ def test_few_labels_decide_and_score_no_model_that_trained_on_them(train, tmp_pa
     rehearsals = [(held, seen) for name, held, seen in scored if name != "source_only"]
     assert len(rehearsals) == 4 and all(seen and not held & seen for held, seen in rehearsals)
     assert len(logged(results, "few_labels rehearsal 2")) == math.floor(105 / 2)
+
+
+def test_the_verdict_doubts_test_labels_that_are_in_other_ids(train, dusk, tmp_path):
+    swapped = class_folders(tmp_path / "swapped", ("green", "blue", "red"), seed=5)
+    doubted, sound = ("--label-map" in train(target_test=test, steps=40)["verdict"] for test in (swapped, dusk))
+    assert doubted and not sound

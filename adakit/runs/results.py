@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from adakit.data.doubts import doubt_about_ids
 from adakit.runs.folder import FORMAT
 from adakit.runs.judge import Judge
 from adakit.selection.choice import SOURCE_ONLY, best_candidate, delivered_candidate
@@ -18,9 +19,11 @@ def summarise(task: Task, judge: Judge) -> dict[str, Any]:
     comparisons = {name: judge.comparison(name) for name in judge.validation if name != SOURCE_ONLY}
     adapted, delivered = best_candidate(comparisons), delivered_candidate(comparisons)
     tested = judge.measured_gain(adapted, "target")
+    test = judge.scorers[delivered].get("target")
     case = Case(
         adapted, comparisons[adapted], tested, continues=bool(settings.from_),
         named_validators=settings.validator != Settings.validator, synthetic=data.synthetic,
+        doubt=doubt_about_ids(test.pairs, data.classes.names) if test else None,
     )  # fmt: skip
     rows = {
         name: {domain: own[domain][task.metric] if domain in own else None for domain in ("source", "target")}

@@ -10,7 +10,10 @@ _STRONG_EVIDENCE = 3.0  # standard errors
 
 @dataclass(frozen=True)
 class Case:
-    """`candidate` is the best one, delivered or not. `tested` is its gain on the target's test images."""
+    """`candidate` is the best one, delivered or not. `tested` is its gain on the target's test images.
+
+    `doubt` is a sentence on why those images' labels may be wrong.
+    """
 
     candidate: str
     comparison: Comparison
@@ -18,10 +21,13 @@ class Case:
     continues: bool
     named_validators: bool
     synthetic: bool
+    doubt: str | None = None
 
 
 def verdict(case: Case) -> str:
     sentences = [_delivery(case), _outcome(case)]
+    if case.doubt:
+        sentences.append(case.doubt)
     if case.synthetic:
         sentences.append("The scenes are synthetic: these scores say nothing about real images.")
     return " ".join(sentences)

@@ -6,7 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from adakit import Feed, Method, MethodContext, Network, Step
+from adakit import Feed, Method, MethodContext, Network, Step, to_device
 from adakit_plugins.methods.confidence import Entropy
 from adakit_plugins.methods.recall import recall
 
@@ -33,7 +33,7 @@ class Anchored(Method):
     def forward(self, step: Step) -> dict[str, Tensor]:
         estimate = self.estimates[step.target]
         logits, losses = self._beside_recalled(step) if self.recalled else (step.target_logits, {})
-        classes = estimate.probabilities[step.target_indices].argmax(1).to(logits.device)
+        classes = to_device(estimate.probabilities[step.target_indices].argmax(1), logits.device)
         losses["anchored"] = self.weight * self.loss(logits, classes)
         return losses | {"entropy": estimate.evenness * self.information.loss(logits)}
 
@@ -42,9 +42,9 @@ class Anchored(Method):
         rows, device = step.network.input_rows, step.network.example.device
         assert rows is not None
         numbers = torch.randint(len(self.recalled[0]), (len(step.target_indices),))
-        inputs = rows.rebuild([tensor[numbers].to(device) for tensor in self.recalled], step.target_inputs)
+        inputs = rows.rebuild([to_device(tensor[numbers], device) for tensor in self.recalled], step.target_inputs)
         target, recalled = step.network.trained_layers()(rows.join(step.target_inputs, inputs)).chunk(2)
-        return target, {"recalled": self.loss(recalled, (numbers % recalled.shape[1]).to(device))}
+        return target, {"recalled": self.loss(recalled, to_device(numbers % recalled.shape[1], device))}
 
     def get_extra_state(self) -> list[Tensor]:
         return self.recalled
