@@ -18,17 +18,19 @@ _SLOW_START = 6.0  # the first round's sharpness when neighbours vote, so that c
 _BASELINE_WEIGHT = 0.5  # of the unadapted model's log-probabilities
 
 # The domain may favour some classes by this much, so the estimate is repeated with scores that lean either way.
-_LEAN, _LEANING_PAIRS = 0.15, 4
-_CLEAR_LEAD = 0.25  # over those repeats, a class needs this lead to replace the unadapted model's
+_LEAN, _LEANING_PAIRS = 0.12, 4
+_CLEAR_LEAD = 0.35  # over those repeats, a class needs this lead to replace the unadapted model's
 # Far from the source, many classes look like one. The source must score the estimated classes this high, of 1.
 _LEAST_BACKING, _LEAST_BACKING_OF_AN_ECHO = 0.3, 0.5
 
 _EVEN_PRESSURE = 0.8  # 1 would force equal shares, which no real set has
-_EVEN_PRESSURE_ON_CLUSTERS = 0.55  # more would cut a large class's cluster to fill a small class
 # The even reading's support as a share of the free one's. Skewed sets stay below this range, and even ones pass it.
 _EVEN_SUPPORT = (0.82, 0.9)
 
-_NEIGHBOURS, _VOTE = 5, 4.0
+# Where classes form clusters, neighbours vote, and less pressure keeps a large cluster from being cut to fill a small
+# class. These are the voters and the pressure to try in turn: too many voters swallow a small class whole.
+_SETTLINGS, _VOTE, _SWALLOWED = ((8, 0.45), (5, 0.6)), 4.0, 1 / 3
+_NEIGHBOURS = 5
 # Agreement with the neighbours, beyond chance. Places along a route stay below this range, and distinct things pass it.
 _CLUSTERED = (0.75, 0.9)
 
@@ -72,6 +74,10 @@ class _Reading(NamedTuple):
     probabilities: Tensor
     support: float
 
+    @property
+    def shares(self) -> Tensor:
+        return self.probabilities[:, 0].mean(0)
+
 
 def estimate_classes(field: Field, baseline: Tensor, is_independent: bool) -> Estimate:
     """`baseline` is the unadapted model's probabilities for the field's rows.
@@ -82,8 +88,7 @@ def estimate_classes(field: Field, baseline: Tensor, is_independent: bool) -> Es
     free, even = reader.read(leaning=True), reader.read(pressure=_EVEN_PRESSURE)
     evenness = _ramp(even.support / free.support, _EVEN_SUPPORT) if free.support > 0 else 0.0
     if evenness and (clustered := _ramp(reader.agreement(even), _CLUSTERED)):
-        pressure = _EVEN_PRESSURE + clustered * (_EVEN_PRESSURE_ON_CLUSTERS - _EVEN_PRESSURE)
-        even = reader.read(pressure=pressure, vote=clustered * _VOTE)
+        even = reader.settle(even, clustered)
     unpushed = free.probabilities.mean(1)
     backing = field.scores.gather(1, unpushed.argmax(1, keepdim=True)).mean() / (1 - 1 / baseline.shape[1])
     if backing < (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO):
@@ -101,17 +106,17 @@ class _Reader:
         self.field, self.classes = field, baseline.shape[1]
         self.prior = _BASELINE_WEIGHT * baseline.clamp_min(1e-9).log()[:, None]
         likeness = (field.directions @ field.directions.T).fill_diagonal_(-2)
-        self.neighbours = likeness.topk(min(_NEIGHBOURS, len(likeness))).indices
+        self.neighbours = likeness.topk(min(max(voters for voters, _ in _SETTLINGS), len(likeness))).indices
 
-    def read(self, leaning: bool = False, pressure: float = 0.0, vote: float = 0.0) -> _Reading:
-        """`pressure` is towards even classes, and `vote` is the say of the nearest rows, in logits."""
+    def read(self, leaning: bool = False, pressure: float = 0.0, vote: float = 0.0, voters: int = 0) -> _Reading:
+        """`pressure` is towards even classes, and `vote` is the say of the nearest `voters`, in logits."""
         start = self.field.scores[:, None] + (self._leans() if leaning else 0)
         first_sharpness = _SLOW_START if vote else _SHARPNESS
         scores, bias, probabilities = start, torch.zeros(self.classes), None
         for sharpness in torch.linspace(first_sharpness, _SHARPNESS, _ROUNDS).tolist():
             logits = self.prior + sharpness * scores
             if vote and probabilities is not None:
-                logits = logits + vote * probabilities[self.neighbours].mean(1)
+                logits = logits + vote * probabilities[self.neighbours[:, :voters]].mean(1)
             for _ in range(2 if pressure else 0):  # the bias must keep up with the rounds
                 excess = self.classes * (logits + bias).softmax(2).mean(0)
                 bias = pressure * (bias - excess.clamp_min(1e-9).log())
@@ -123,10 +128,19 @@ class _Reader:
         chosen = probabilities[:, 0].argmax(1, keepdim=True)
         return _Reading(probabilities, float(scores[:, 0].gather(1, chosen).mean()))
 
+    def settle(self, even: _Reading, clustered: float) -> _Reading:
+        """The `even` reading again, with whole clusters in one class as far as the rows are `clustered`."""
+        for voters, loose in _SETTLINGS:
+            pressure = _EVEN_PRESSURE + clustered * (loose - _EVEN_PRESSURE)
+            settled = self.read(pressure=pressure, vote=clustered * _VOTE, voters=voters)
+            if (settled.shares > _SWALLOWED * even.shares).all():
+                break
+        return settled
+
     def agreement(self, reading: _Reading) -> float:
         """Cohen's kappa between the class of a row and those of its nearest."""
         classes = reading.probabilities[:, 0].argmax(1)
-        alike = float((classes[self.neighbours] == classes[:, None]).float().mean())
+        alike = float((classes[self.neighbours[:, :_NEIGHBOURS]] == classes[:, None]).float().mean())
         by_chance = float((classes.bincount() / len(classes)).square().sum())
         return (alike - by_chance) / max(1 - by_chance, 1e-9)
 
