@@ -16,7 +16,7 @@ import adakit
 from adakit.allocator import reuse_freed_memory
 
 # By day and by night: the value of black, and the step from one grey level to the next.
-BANDS = {"one-band": ((7000, 4), (7000, 4)), "two-bands": ((29000, 2.7), (21000, 1.3))}
+BANDS = {"two-bands": ((29000, 2.7), (21000, 1.3))}
 COPIES = ["8-bit", *BANDS]
 
 
