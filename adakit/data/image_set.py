@@ -13,8 +13,9 @@ from PIL import Image
 
 from adakit.data import holding_out, images
 from adakit.data.dataset import Dataset, Sample
-from adakit.data.inspection import Facts, read_mask
+from adakit.data.inspection import read_mask
 from adakit.data.scaling import Band, Scaling
+from adakit.data.survey import Facts
 from adakit.errors import InputError
 
 

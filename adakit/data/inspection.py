@@ -18,26 +18,10 @@ from adakit.callbacks import Callback
 from adakit.data import images
 from adakit.data.classes import MAX_CLASSES
 from adakit.data.dataset import Dataset, Sample
-from adakit.data.scaling import PixelType
-from adakit.data.survey import digest, survey
+from adakit.data.survey import Facts, digest, survey
 from adakit.errors import InputError
 
 _CHUNK = 64
-
-
-class Facts(NamedTuple):
-    """The picture's `Survey`, then what its mask holds."""
-
-    digest: str
-    height: int
-    width: int
-    sketch: str
-    pixel_type: PixelType
-    value_range: tuple[float, ...]
-    mask_digest: str = ""
-    mask_values: tuple[tuple[int, int], ...] = ()
-    mask_orientation: int = 1
-    palette: tuple[int, ...] = ()
 
 
 class Unreadable(NamedTuple):
@@ -78,7 +62,7 @@ def _examine(dataset: Dataset, sample: Sample, bit_depth: int | None) -> Facts |
     try:
         with (dataset.open_image or images.open_file)(sample.image) as stored:
             orientation = images.orientation(stored)
-            facts = Facts(*survey(stored, bit_depth))
+            facts = survey(stored, bit_depth)
         if sample.mask is None:
             return facts
         current = sample.mask

@@ -13,10 +13,10 @@ from adakit.data.scaling import PixelType, range_in_use
 SKETCH_SIDE = 12
 
 
-class Survey(NamedTuple):
+class Facts(NamedTuple):
     """`digest` identifies the picture whatever its file's name or format, and `sketch` tells its near copies.
 
-    `value_range` is empty for a picture of bytes.
+    `value_range` is empty for a picture of bytes. The rest is what its mask holds, if it has one.
     """
 
     digest: str
@@ -25,14 +25,18 @@ class Survey(NamedTuple):
     sketch: str
     pixel_type: PixelType
     value_range: tuple[float, ...]
+    mask_digest: str = ""
+    mask_values: tuple[tuple[int, int], ...] = ()
+    mask_orientation: int = 1
+    palette: tuple[int, ...] = ()
 
 
-def survey(stored: Image.Image, bit_depth: int | None) -> Survey:
+def survey(stored: Image.Image, bit_depth: int | None) -> Facts:
     """Of an image that is open, and not yet loaded."""
     values = images.deep_values(stored)
     picture = images.as_viewed(stored, bit_depth)
     sketch = picture.convert("L").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
-    return Survey(
+    return Facts(
         digest(picture.size, picture.tobytes()),
         picture.height,
         picture.width,
