@@ -18,8 +18,8 @@ _SLOW_START = 6.0  # the first round's sharpness when neighbours vote, so that c
 _BASELINE_WEIGHT = 0.5  # of the unadapted model's log-probabilities
 
 # The domain may favour some classes by this much, so the estimate is repeated with scores that lean either way.
-_LEAN, _LEANING_PAIRS = 0.12, 4
-_CLEAR_LEAD = 0.35  # over those repeats, a class needs this lead to replace the unadapted model's
+_LEAN, _LEANING_PAIRS = 0.15, 4
+_CLEAR_LEAD = 0.3  # over those repeats, a class needs this lead to replace the unadapted model's
 # Far from the source, many classes look like one. The source must score the estimated classes this high, of 1.
 _LEAST_BACKING, _LEAST_BACKING_OF_AN_ECHO = 0.3, 0.5
 

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 # Variances, as shares of the kernel's own. Labels are nearly exact, and estimated ones are not.
 _LABEL_NOISE, _ESTIMATE_NOISE = 0.03, 0.4
-_SHARED_SHIFT = 0.15  # the domain may raise a class's score for every image alike
+_SHARED_SHIFT = 0.05  # the domain may favour a class in every image alike. More lets a majority absorb rare classes
 # A model's probabilities have no variance of their own. These make them about as open to correction as the source's.
 _MODEL_DOUBT, _MODEL_SHARPNESS = 0.6, 2.0
 
