@@ -1,5 +1,7 @@
 """Gradual adaptation, and continuing a delivered model."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -95,3 +97,12 @@ def test_a_continuation_that_wrecks_the_model_delivers_the_old_one(classifier, d
 )
 def test_what_a_continuation_cannot_do_is_refused(cli, classifier, dusk, tmp_path, flags, words):
     assert words in cli("run", "--from", classifier, "--target", dusk, *flags, "--out", tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize("saved", ["format-1", "format-1-timm-classification", "format-1-timm-segmentation"])
+def test_a_model_of_format_1_continues_without_its_source_under_the_guard(saved, dusk, tmp_path):
+    old = Path(__file__).parent / "saved" / saved
+    results = adakit.run(from_=old, target=dusk, steps=4, batch_size=4, report=False, out=tmp_path)
+    assert list(results["proportions"]) == list(adakit.load(old).classes)
+    assert sum(results["proportions"].values()) == pytest.approx(1)
+    assert "standing" in results["candidates"][results["adapted"]["candidate"]]

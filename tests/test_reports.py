@@ -73,7 +73,7 @@ def test_a_target_of_one_class_is_no_collapse_and_its_proportions_are_shown(trai
     results = train(target=class_folders(tmp_path / "red", ["red"], 30), method="auto", steps=60, report=True)
     assert findings(results) == [] and results["proportions"] == {"blue": 0, "green": 0, "red": 1}
     page = Path(results["run"], "report.html").read_text()
-    assert "<td>red</td><td>100.0%</td>" in page and results["verdict"].split(":")[0] in page
+    assert "red: 100.0%" in page and results["verdict"].split(":")[0] in page
 
 
 def test_a_colourless_target_is_too_far(diagnosed, tmp_path):
