@@ -194,7 +194,7 @@ def main() -> None:
                     outcome(case, "real", domains, arguments)
             continue
         if mode == "labels":
-            chosen = [case for case in chosen if len(case.sets["target"][1]) >= LARGE_TARGET]
+            chosen = [case for case in chosen if case.shift in SHIFTS and len(case.sets["target"][1]) >= LARGE_TARGET]
         summarise(f"{group}: {MODES[mode]}", [outcome(case, mode, domains, arguments) for case in chosen])
 
 

@@ -29,6 +29,8 @@ def comparison(estimated, on_source=NIL, on_labels=None):
     [
         ({"a": comparison(THIN)}, "source_only"),
         ({"a": comparison(THIN), "b": comparison(CLEAR), "c": comparison(Gain(6, 2, 100))}, "b"),
+        ({"a": Comparison(5, HARM, NIL, None)}, "source_only"),
+        ({"a": Comparison(5, HARM, NIL, None, abstains=True)}, "a"),
         ({"a": comparison(CLEAR, on_source=HARM)}, "source_only"),
         ({"a": comparison(CLEAR, on_source=Gain(-10, 9, 10))}, "a"),
         ({"a": comparison(CLEAR, on_labels=HARM)}, "source_only"),

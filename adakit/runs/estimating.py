@@ -1,5 +1,6 @@
 """Shows a run's images to the unadapted network, and estimates the classes of each target from what it sees."""
 
+import dataclasses
 import itertools
 import math
 from collections import defaultdict
@@ -56,7 +57,10 @@ class Estimator:
             classes = estimates[-1].probabilities[: len(rows)].argmax(1)
             stride = math.ceil(len(rows) / _WAYPOINT_ROWS)
             passed = [Labelled(rows[::stride], classes[::stride])]
-        return estimates + [self._estimate(feed, known, passed) for feed in ends]
+        last = [self._estimate(feed, known, passed) for feed in ends]
+        if any(estimate.abstains for estimate in estimates):  # the chain is as weak as its weakest link
+            last = [dataclasses.replace(estimate, abstains=True) for estimate in last]
+        return estimates + last
 
     def _estimate(self, target: Feed, known: Sequence[Labelled], passed: Sequence[Labelled]) -> Estimate:
         columns = [torch.cat(column) for column in zip(*known, *passed, strict=True)]

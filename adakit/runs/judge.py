@@ -75,7 +75,7 @@ class Judge:
     def comparison(self, name: str) -> Comparison:
         lead = sum(self.validation[name].values()) - sum(self.validation[SOURCE_ONLY].values())
         on_source, on_labels = self.measured_gain(name, "source"), self.measured_gain(name, _LABELS)
-        return Comparison(lead, self._estimated_gain(name), on_source, on_labels)
+        return Comparison(lead, self._estimated_gain(name), on_source, on_labels, self.estimate.abstains)
 
     def assess_stage(self, name: str) -> None:
         self._stages[name].append({domain: self._score(*test).scores() for domain, test in self.feeds.tests.items()})

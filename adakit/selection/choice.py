@@ -23,12 +23,16 @@ class Standing(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Comparison:
-    """A candidate against source only. `lead` is in the validators' points. A gain is None if nothing measures it."""
+    """A candidate against source only. `lead` is in the validators' points. A gain is None if nothing measures it.
+
+    An estimate that `abstains` rules nothing out.
+    """
 
     lead: float
     estimated: Gain
     on_source: Gain | None
     on_labels: Gain | None
+    abstains: bool = False
 
     @property
     def standing(self) -> Standing:
@@ -38,7 +42,7 @@ class Comparison:
             return Standing.WORSE_BY_LABELS
         if self.on_source and self.on_source.most < -_TOLERATED_ON_THE_SOURCE:
             return Standing.HARMS_THE_SOURCE
-        if self.estimated.most < 0:
+        if self.estimated.most < 0 and not self.abstains:
             return Standing.WORSE_BY_ESTIMATE
         return Standing.BACKED_BY_VALIDATORS if self.lead > 0 else Standing.UNPROVEN
 

@@ -42,10 +42,12 @@ class Estimate:
     """`probabilities` are by target row. Where the evidence is unclear, they are the unadapted model's.
 
     `evenness` runs from 0 to 1: how far the data bears out that the classes are about equally frequent.
+    An estimate that `abstains` only repeats that model, since the target is too far from the source to say more.
     """
 
     probabilities: Tensor
     evenness: float
+    abstains: bool = False
 
     @property
     def proportions(self) -> Tensor:
@@ -65,7 +67,9 @@ class Estimate:
     @staticmethod
     def joined(parts: Sequence["Estimate"]) -> "Estimate":
         evenness = sum(part.evenness for part in parts) / len(parts)
-        return Estimate(torch.cat([part.probabilities for part in parts]), evenness)
+        return Estimate(
+            torch.cat([part.probabilities for part in parts]), evenness, all(part.abstains for part in parts)
+        )
 
 
 class _Reading(NamedTuple):
@@ -91,12 +95,11 @@ def estimate_classes(field: Field, baseline: Tensor, is_independent: bool) -> Es
         even = reader.settle(even, clustered)
     unpushed = free.probabilities.mean(1)
     backing = field.scores.gather(1, unpushed.argmax(1, keepdim=True)).mean() / (1 - 1 / baseline.shape[1])
-    if backing < (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO):
-        unpushed = baseline
-    probabilities = unpushed.lerp(even.probabilities[:, 0], evenness)
+    is_backed = bool(backing >= (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO))
+    probabilities = (unpushed if is_backed else baseline).lerp(even.probabilities[:, 0], evenness)
     lead = probabilities.amax(1, keepdim=True) - probabilities.gather(1, baseline.argmax(1, keepdim=True))
     unclear = (lead > 0) & (lead < (1 - evenness) * _CLEAR_LEAD)
-    return Estimate(torch.where(unclear, baseline, probabilities), evenness)
+    return Estimate(torch.where(unclear, baseline, probabilities), evenness, not (is_backed or evenness))
 
 
 class _Reader:

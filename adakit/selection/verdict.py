@@ -66,6 +66,8 @@ def _reason_against(case: Case) -> str:
         return f"the estimate of the target's classes sides against {name}"
     if case.named_validators:
         return f"the chosen validators rate {name} no higher"
+    if case.comparison.abstains:
+        return f"the target is too far from the source to judge {name} without labels"
     return f"the evidence that {name} is better is too thin to tell from chance"
 
 
