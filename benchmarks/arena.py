@@ -31,14 +31,14 @@ PAIRS = {
 NO_SHIFT, UNKNOWN_CLASSES = CHECKS = "no shift", "unknown classes"
 FEW_LABELS, LARGE_TARGET = 10, 50
 RIVALS = [("anchored",), ("adversarial",), ("mcc", "neighbourhood"), ("entropy",), ("min_entropy",), ("self_training",)]
-REAL_CASES = {
-    "amazon-webcam": "a third of the classes",
-    "webcam-amazon": "one class has 70%",
-    "day-night": "a third of the classes",
-    "night-day": "long tail",
-    "mnist-usps": "one class",
-    "usps-mnist": "long tail",
-}
+REAL_CASES = [
+    ("amazon-webcam", "a third of the classes"),
+    ("amazon-webcam", "one class"),
+    ("day-night", "a third of the classes"),
+    ("day-night", "one class"),
+    ("webcam-amazon", "one class has 70%"),
+    ("webcam-amazon", "25 images"),
+]
 MODES = {
     "default": "the default command",
     "labels": f"with {FEW_LABELS} labelled target images, scored on the rest",
@@ -189,7 +189,7 @@ def main() -> None:
         chosen = [case for pair in pairs for seed in range(arguments.seeds) for case in cases(pair, seed, domains)]
         if mode == "real":
             for case in chosen:
-                if (case.shift, case.seed) == (REAL_CASES[case.pair], 0):
+                if (case.pair, case.shift) in REAL_CASES and case.seed == 0:
                     outcome(case, "default", domains, arguments)
                     outcome(case, "real", domains, arguments)
             continue
