@@ -15,14 +15,14 @@ IMAGES, OTHERS = torch.randn(2, 6, 3, 12, 12, generator=GENERATOR)
 LABELS, MASKS = torch.arange(6) % 3, torch.randint(3, (6, 12, 12), generator=GENERATOR)
 
 
-def rig(name, task="classification", **options):
+def rig(name, task="classification", disc="global", **options):
     """A method, and a step of a network that looks at one pixel at a time."""
     torch.manual_seed(0)
     pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten()] if task == "classification" else []
     encoder = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), *pooling)
     model = nn.Sequential(encoder, nn.Linear(4, 3) if pooling else nn.Conv2d(4, 3, 1)).eval()
     network = Network(model, "0", None, IMAGES[:3], None)
-    settings = load_settings(method=name, set={name: options})
+    settings = load_settings(method=name, disc=disc, set={name: options})
     built = settings.create("method", name, MethodContext(settings, task, network))
     return built, Step(network, IMAGES, LABELS if pooling else MASKS, Batch(OTHERS), range(6), progress=0.5), model
 
@@ -229,3 +229,27 @@ def test_auto_also_tries_the_adversary_when_it_is_given_a_setting(train):
 def test_autos_choice_does_not_depend_on_the_test_labels(train, dusk, day):
     runs = [train(method="auto", target_test=test, set=["mcc.weight=2"]) for test in (dusk, day, None)]
     assert len(set(map(weights, runs))) == 1 and {"source_only", "anchored", "mcc"} == runs[0]["candidates"].keys()
+
+
+def test_a_segmenters_discriminator_cannot_see_class_proportions():
+    """Both domains show the same colours, each a class, in other amounts."""
+    adversary, step, model = rig("adversarial", "segmentation", disc="mlp")
+    model[0][0].weight.data, model[1].weight.data = (
+        torch.eye(4, 3)[..., None, None],
+        50 * torch.eye(3, 4)[..., None, None],
+    )
+    source, target = (torch.eye(3)[masks].permute(0, 3, 1, 2) for masks in (MASKS, MASKS // 2))
+    model[0][0].bias.data.zero_()
+    step = Step(step.network, source, MASKS, Batch(target), range(6), progress=0.5)
+    plain, within = (
+        (first - second).mean((0, 2, 3)).norm() for first, second in (step.detached_features, adversary.judged(step))
+    )
+    assert plain > 0.3 and within < 1e-3
+
+
+def test_a_segmenters_batchnorm_learns_nothing_from_the_target():
+    _, step, model = rig("entropy", "segmentation")
+    step.network.train(lambda _: False)
+    step.network.encode(IMAGES, OTHERS + 5)
+    torch.testing.assert_close(model[0][1].running_mean, 0.1 * model[0][0](IMAGES).mean((0, 2, 3)))
+    assert model[0][1].training

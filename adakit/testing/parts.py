@@ -18,6 +18,7 @@ from adakit.data.feeds import Feed
 from adakit.errors import UnsuitableFeatures
 from adakit.features import FeatureSpec, main_tensor
 from adakit.randomness import reseed
+from adakit.selection.estimate import Estimate
 from adakit.settings import TaskName, load_settings
 from adakit.splitting import modules_called, split
 from adakit.testing.runs import BACKBONE, SIZE, SPLIT, Subject
@@ -119,7 +120,8 @@ def method(subject: Subject) -> None:
     settings = load_settings(method=subject.name, set=subject.options)
     for task in subject.tasks:
         network, target = _network(task, SPLIT), _Noise()
-        built = subject.create(MethodContext(settings, task, network))
+        estimate = Estimate(torch.randn(len(target), _CLASSES).softmax(1), evenness=0.5)
+        built = subject.create(MethodContext(settings, task, network, {target: estimate}))
         built.before_stage(network, target)
         network.train(lambda _: False)
         labels = torch.randint(_CLASSES, (_BATCH,) if task == "classification" else (_BATCH, *SIZE))

@@ -140,6 +140,10 @@ def _statistics_kept(part: nn.Module) -> Iterator[None]:
         for module in part.modules():
             if isinstance(module, _BatchNorm) and module.training:
                 modes.callback(module.eval().train)
+                # The backward pass needs these values, and a later forward pass of the same step changes them.
+                for name, buffer in list(module.named_buffers(recurse=False)):
+                    modes.callback(setattr, module, name, buffer)
+                    setattr(module, name, buffer.clone())
         yield
 
 
