@@ -20,7 +20,14 @@ from .data.images import from_array as from_array
 from .data.images import open_file as open_file
 from .data.tables import read_rows as read_rows
 from .data.tables import title_key as title_key
+from .devices import has_bf16 as has_bf16
 from .devices import to_device as to_device
+from .engines.contract import Engine as Engine
+from .engines.contract import Forecast as Forecast
+from .engines.contract import Forward as Forward
+from .engines.contract import Workload as Workload
+from .engines.onnx_files import as_onnx as as_onnx
+from .engines.onnx_files import import_onnxruntime as import_onnxruntime
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import UnsuitableFeatures as UnsuitableFeatures

@@ -1,9 +1,9 @@
-"""The folder of things that can be computed again: file checks and frozen features."""
+"""The folder of things that can be computed again: file checks, frozen features and converted networks."""
 
 import contextlib
 import os
-import shutil
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +13,8 @@ from adakit.errors import RunError
 from adakit.ownership import Ledger
 from adakit.registry import convert
 
-_KINDS = "checks", "features"
+_LIMITED_KINDS = "features", "conversions"
+_KINDS = "checks", *_LIMITED_KINDS
 
 
 def cache_folder(name: str) -> Path:
@@ -26,14 +27,14 @@ def cache_limit() -> int:
     return int(1e9 * convert(os.environ.get("ADAKIT_CACHE_GB", 10), float, "ADAKIT_CACHE_GB"))
 
 
-def memory_budget() -> int:
-    """For cached features that a run keeps at hand instead of reading them from disk."""
-    return int(1e9 * convert(os.environ.get("ADAKIT_MEMORY_GB", 0.5), float, "ADAKIT_MEMORY_GB"))
-
-
 def cache_file(kind: str, name: str) -> Path:
     """The place of a file that is updated in place, such as a database."""
     return Ledger(cache_folder(kind)).claim(name)
+
+
+def entries_like(kind: str, pattern: str) -> list[Path]:
+    """In a fixed order. They are unchecked: `open_entry` does that."""
+    return sorted(cache_folder(kind).glob(pattern))
 
 
 def open_entry(kind: str, key: str) -> BinaryIO | None:
@@ -49,21 +50,21 @@ def open_entry(kind: str, key: str) -> BinaryIO | None:
     return None
 
 
-def store_entry(kind: str, key: str, content: BinaryIO) -> None:
+def store_entry(kind: str, key: str, content: Iterable[bytes | bytearray], size: int) -> None:
     """The cache only saves time, so it is no error if it is full, or is deleted meanwhile."""
     with contextlib.suppress(OSError, RunError):
         ledger = Ledger(cache_folder(kind))
-        _make_room(ledger, content.seek(0, os.SEEK_END))
+        _make_room(size)
         ledger.claim(key)  # so that it can be deleted even when damaged
         with ledger.writing(key) as stream:
-            content.seek(0)
-            shutil.copyfileobj(content, stream)
+            stream.writelines(content)
 
 
-def _make_room(ledger: Ledger, size: int) -> None:
+def _make_room(size: int) -> None:
     """Drop the least recently used entries until `size` more bytes fit in the limit."""
     with contextlib.suppress(OSError):  # another run may be doing the same
-        entries = sorted(((path.stat(), path) for path in ledger.owned()), key=lambda entry: entry[0].st_atime)
+        paths = [path for kind in _LIMITED_KINDS for path in Ledger(cache_folder(kind)).owned()]
+        entries = sorted(((path.stat(), path) for path in paths), key=lambda entry: entry[0].st_atime)
         excess = sum(stat.st_size for stat, _ in entries) + size - cache_limit()
         for stat, path in entries:
             if excess > 0:

@@ -14,6 +14,7 @@ from adakit.randomness import private_generators
 from adakit.ranks import together
 
 log = logging.getLogger("adakit")
+_OPERATIONS_THAT_REPAY_BF16 = 10**8  # on a CPU, smaller layers spend more on converting than they save
 
 
 def choose_device(name: str) -> torch.device:
@@ -37,10 +38,19 @@ def _working_device(name: str) -> torch.device:
     return device
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device has instructions for bf16, without which it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    is_avx512 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_avx512 and torch.cpu._is_avx512_bf16_supported()
+
+
+def uses_bf16(precision: str, device: torch.device, operations: int) -> bool:
+    """For training layers that take so many operations an image."""
     if precision != "auto":
         return precision == "bf16"
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return has_bf16(device) and (device.type != "cpu" or operations >= _OPERATIONS_THAT_REPAY_BF16)
 
 
 def uses_fast_convolutions(precision: str, device: torch.device) -> bool:

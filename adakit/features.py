@@ -42,6 +42,13 @@ def with_main(features: Features, tensor: Tensor) -> Features:
     return pytree.tree_unflatten(leaves, structure)
 
 
+def laid_out_like(tensor: Tensor, example: Tensor) -> Tensor:
+    """With the example's type and, for maps, its order in memory, which later layers may count on."""
+    is_channels_last = example.ndim == 4 and not example.is_contiguous()
+    order = torch.channels_last if is_channels_last else torch.contiguous_format
+    return tensor.to(example.dtype, memory_format=order).contiguous(memory_format=order)
+
+
 def average_pool(maps: Tensor, size: tuple[int, int]) -> Tensor:
     """Adaptive average pooling on any device. MPS has it only where `size` divides the maps' own."""
     if maps.is_cpu or maps.is_cuda or (maps.shape[-2] % size[0], maps.shape[-1] % size[1]) == (0, 0):

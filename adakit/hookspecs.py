@@ -90,3 +90,8 @@ def adakit_validators(register: Register) -> None:
 @hookspec
 def adakit_callbacks(register: Register) -> None:
     """Subclasses of `Callback`, built without arguments: observers of a run."""
+
+
+@hookspec
+def adakit_engines(register: Register) -> None:
+    """Subclasses of `Engine`, built without arguments: ways to run a network forwards only."""

@@ -28,6 +28,7 @@ HOOKS = {
     "augmentation": "adakit_augmentations",
     "validator": "adakit_validators",
     "callback": "adakit_callbacks",
+    "engine": "adakit_engines",
 }
 
 

@@ -19,6 +19,7 @@ _FLAGS = {
     "augmentation": "--augment $name",
     "validator": "--validator $name",
     "callback": "--callback $name",
+    "engine": "--engine $name",
 }
 _PROJECT = """\
 [build-system]

@@ -1,6 +1,7 @@
 """Reading weight files without running code from them."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -44,6 +45,13 @@ def require_fit(module: nn.Module, state: Mapping[str, Tensor], origin: object) 
             f"The weights in {origin} do not fit this backbone: {len(unfit)} of its {len(wanted)} tensors are "
             f"missing or of another shape, such as {unfit[0]!r}."
         )
+
+
+def weights_key(module: nn.Module) -> str:
+    hasher = hashlib.sha256()
+    for tensor in dict.fromkeys(module.state_dict(keep_vars=True).values()):
+        hasher.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
 
 
 @contextlib.contextmanager

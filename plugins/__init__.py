@@ -103,3 +103,11 @@ def adakit_augmentations(register: Register) -> None:
 @hookimpl
 def adakit_callbacks(register: Register) -> None:
     register("tensorboard", _lazy("tensorboard:TensorBoard"), "Curves in RUN/tensorboard (extra: tensorboard)")
+
+
+@hookimpl
+def adakit_engines(register: Register) -> None:
+    register("torch", _lazy("engines.in_torch:Torch"), "Torch in fp32, with layers folded and fused")
+    register("torch-bf16", _lazy("engines.in_torch:TorchBf16"), "The same in bf16")
+    register("onnxruntime", _lazy("engines.converted:OnnxRuntime"), "ONNX Runtime in fp32, on the CPU")
+    register("openvino", _lazy("engines.converted:OpenVino"), "OpenVINO, in bf16 if the CPU has it (extra: openvino)")

@@ -10,6 +10,13 @@ from adakit.cli.options import READING, given, setting_options
 from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
 
 _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overlapping pieces of this size.")
+_OF_THE_MODEL = ("device", "tile", "engine", "plugin")
+
+
+def _load(run: str, flags: dict[str, Any]) -> "tuple[adakit.Model, dict[str, Any]]":
+    """The model, and the flags that are left for reading images."""
+    model = adakit.load(run, **{name: value for name, value in flags.items() if name in _OF_THE_MODEL})
+    return model, {name: value for name, value in flags.items() if name not in _OF_THE_MODEL}
 
 
 @click.command()
@@ -18,17 +25,14 @@ _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overla
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @click.option("--label-map", metavar="FILE", help="A CSV of from,to rows that gives the labels the model's classes.")
 @_TILE
-@setting_options("free_space", "device", *READING)
-def evaluate(
-    run: str, paths: tuple[str, ...], as_json: bool, device: str | None, tile: str | None, **flags: Any
-) -> None:
+@setting_options("free_space", "device", "engine", *READING)
+def evaluate(run: str, paths: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score a run's model on labelled data."""
     from adakit.cli.progress import progress
 
     with progress() as display:
-        scores = adakit.load(run, device or "auto", tile=tile, plugin=flags["plugin"]).evaluate(
-            *paths, callback=display, **given(flags)
-        )
+        model, reading = _load(run, given(flags))
+        scores = model.evaluate(*paths, callback=display, **reading)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
@@ -45,16 +49,14 @@ def evaluate(
 @click.option("--out", metavar="DIR", required=True, help="Where predictions.csv, or masks and overlays, go.")
 @click.option("--overwrite", is_flag=True, help="Replace earlier predictions there.")
 @_TILE
-@setting_options("device", *READING)
-def predict(
-    run: str, paths: tuple[str, ...], out: str, overwrite: bool, device: str | None, tile: str | None, **flags: Any
-) -> None:
+@setting_options("device", "engine", *READING)
+def predict(run: str, paths: tuple[str, ...], out: str, overwrite: bool, **flags: Any) -> None:
     """Label images with a run's model."""
     from adakit.cli.progress import progress
     from adakit.runs.predictions import write_predictions
 
     with progress() as display:
-        model = adakit.load(run, device or "auto", tile=tile, plugin=flags["plugin"])
-        images = model.read(paths, labelled=False, callback=display, **given(flags))
+        model, reading = _load(run, given(flags))
+        images = model.read(paths, labelled=False, callback=display, **reading)
         written = write_predictions(model, images, out, overwrite, display)
     print(f"Predictions for {len(images):,} images are in {written}")

@@ -1,174 +1,184 @@
-"""A frozen trunk's features, computed once for a few views of each image and kept on disk."""
+"""A frozen trunk's features, computed once for a few views of each image."""
 
 import collections
-import hashlib
-import io
+import contextlib
+import itertools
 import math
-import os
-import tempfile
-import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from importlib import metadata
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from adakit import ranks
-from adakit.backbone import Backbone
-from adakit.cache import cache_folder, open_entry, store_entry
 from adakit.callbacks import Callback
-from adakit.data.feeds import Feed, ImageFeed, chunks
+from adakit.data.feeds import Feed, ImageFeed, batch_length
+from adakit.data.records import Records, key_of
 from adakit.devices import to_device
-from adakit.errors import RunError
-from adakit.features import Features, Rows
-from adakit.randomness import private_generators, reseed
+from adakit.features import Features, Rows, laid_out_like
+from adakit.randomness import reseed
+
+MASK_TYPE = np.dtype(np.int16)
+_ALIGNMENT = 8  # of each tensor in a record, so that it can be read in place as any type
+_BATCHES_IN_ONE_ON_AN_ACCELERATOR = 8
 
 
-def weights_key(trunk: nn.Module) -> str:
-    hasher = hashlib.sha256()
-    for tensor in dict.fromkeys(trunk.state_dict(keep_vars=True).values()):
-        hasher.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return hasher.hexdigest()
+class Layout:
+    """One image's features as bytes. Maps are channels-last, which convolutions read fastest.
+
+    What was computed in `reduced` precision gains nothing from more, so its maps and tokens are stored in bf16.
+    """
+
+    def __init__(self, rows: Rows, reduced: bool) -> None:
+        self.rows, self.examples = rows, rows.tensors(rows.example)
+        is_halved = [reduced and each.ndim > 2 and each.is_floating_point() for each in self.examples]
+        self.types = [
+            torch.bfloat16 if half else each.dtype for each, half in zip(self.examples, is_halved, strict=True)
+        ]
+        self.spans, self.size = [], 0
+        for example, dtype in zip(self.examples, self.types, strict=True):
+            length = example[0].numel() * dtype.itemsize
+            self.spans.append(slice(self.size, self.size + length))
+            self.size += math.ceil(length / _ALIGNMENT) * _ALIGNMENT
+
+    def as_bytes(self, features: Features) -> list[bytes]:
+        tensors = self.rows.tensors(features)
+        records = torch.zeros(len(tensors[0]), self.size, dtype=torch.uint8)
+        for field, tensor in zip(self._fields(records), tensors, strict=True):
+            field.copy_(tensor.cpu())
+        return [record.tobytes() for record in records.numpy()]
+
+    def as_features(self, records: Tensor) -> Features:
+        fields = self._fields(to_device(records, self.examples[0].device))
+        return self.rows.rebuild(list(map(laid_out_like, fields, self.examples)), self.rows.example)
+
+    def _fields(self, records: Tensor) -> Iterator[Tensor]:
+        for span, dtype, example in zip(self.spans, self.types, self.examples, strict=True):
+            values = records[:, span].view(dtype)
+            if example.ndim == 4:
+                yield values.view(-1, *example.shape[2:], example.shape[1]).permute(0, 3, 1, 2)
+            else:
+                yield values.view(-1, *example.shape[1:])
 
 
-def computation_key(trunk: nn.Module, backbone: Backbone) -> str:
-    """Everything but the weights and the images that decides a trunk's output."""
-    versions = [metadata.version(name) for name in ("adakit", "torch", "timm", "pillow")]
-    graphs = [(each, each.code) for each in trunk.children()]
-    return repr((graphs, backbone.preprocessing, backbone.device.type, versions))
+class Stores(NamedTuple):
+    """A run's sets share these. Masks are kept because augmentation moves them."""
+
+    layout: Layout
+    features: Records
+    masks: Records
 
 
-def record_bytes(feed: ImageFeed, rows: Rows) -> int:
-    return _record_type(feed, rows).itemsize
+class _View(NamedTuple):
+    """`key` stands for the picture that the trunk sees. `mask_key` is None in a set without masks."""
 
-
-def _record_type(feed: ImageFeed, rows: Rows) -> np.dtype[Any]:
-    """One image's features and, since augmentation moves it, its mask."""
-    fields = [
-        (f"{i}", _stored(each).dtype, _stored(each).shape[1:]) for i, each in enumerate(rows.tensors(rows.example))
-    ]
-    return np.dtype(fields + ([("mask", np.dtype(np.int16), feed.size)] if feed.images.has_masks else []), align=True)
-
-
-def _stored(tensor: Tensor) -> np.ndarray:
-    """Maps are kept channels-last, which convolutions read fastest."""
-    return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).cpu().numpy()
-
-
-def _restored(stored: np.ndarray, like: Tensor) -> Tensor:
-    """With the strides that the trunk gives, which later layers may count on."""
-    tensor = to_device(torch.from_numpy(stored.copy()), like.device)
-    if like.ndim != 4:
-        return tensor
-    return tensor.permute(0, 3, 1, 2).contiguous() if like.is_contiguous() else tensor.permute(0, 3, 1, 2)
-
-
-def _spooled(records: Iterable[bytes]) -> BinaryIO:
-    """In a file without a name, which nothing that is done to the cache can reach."""
-    spool = tempfile.TemporaryFile(dir=cache_folder("features"))  # noqa: SIM115
-    try:
-        spool.writelines(records)
-        spool.flush()
-    except OSError as error:
-        raise RunError(f"Cannot write to the cache: {error.strerror}. Set ADAKIT_CACHE, or give --views 0.") from error
-    return spool
+    image: int
+    number: int
+    key: bytes
+    mask_key: bytes | None
 
 
 class CachedFeed(Feed):
     """Holds `records` views in all. View 0 is the plain image, and serves scoring too. The others are augmented, and
     the last may cover only some of the images.
 
-    Views depend on no seed and are computed in fixed batches, so a cold and a warm cache give the same weights.
+    A view depends on its image alone, and the trunk's batches have one length, so the cache changes no result.
     """
 
-    def __init__(self, feed: ImageFeed, rows: Rows, records: int, keys: tuple[object, object]) -> None:
-        self.feed, self.rows, self.records = feed, rows, records
-        self.trunk_key, self.augmentation_key = keys
-        self.record = _record_type(feed, rows)
-        self.views: list[BinaryIO] = []
-        self._modified: dict[int, int] = {}  # of the views that are read from disk
-        weakref.finalize(self, lambda views: [view.close() for view in views], self.views)
+    def __init__(self, feed: ImageFeed, records: int, augmentation_key: object) -> None:
+        self.feed, self.records, self.augmentation_key = feed, records, key_of(augmentation_key)
+        on_cpu = feed.backbone.device.type == "cpu"
+        self._batch_length = batch_length(feed.size) * (1 if on_cpu else _BATCHES_IN_ONE_ON_AN_ACCELERATOR)
 
     def __len__(self) -> int:
         return len(self.feed)
 
-    def prepare(self, memory: int, callback: Callback) -> int:
-        """Computes the views that the cache lacks, and keeps `memory` bytes of them at hand. Returns what is left."""
-        content = self.feed.images.fingerprint(with_labels=self.feed.images.has_masks)
-        for view in range(math.ceil(self.records / len(self))):
-            key = repr((self.trunk_key, content, self.record, view, self._count(view), view and self.augmentation_key))
-            stream = self._fetch(view, ranks.gathered(hashlib.sha256(key.encode()).hexdigest())[0], callback)
-            size = self._count(view) * self.record.itemsize
-            if size <= memory:
-                with stream as stored:
-                    stored.seek(0)
-                    stream, memory = io.BytesIO(stored.read()), memory - size
-            else:
-                self._modified[view] = os.fstat(stream.fileno()).st_mtime_ns
-            self.views.append(stream)
-        return memory
+    def prepare(self, stores: Stores, callback: Callback) -> None:
+        """Computes the views that the cache lacks."""
+        self.stores = stores
+        views = [self._view(*reversed(divmod(record, len(self)))) for record in range(self.records)]
+        stores.features.fetch(view.key for view in views)
+        stores.masks.fetch(view.mask_key for view in views if view.mask_key)
+        lacking = [view for view in views if view.key not in stores.features.places]
+        self._compute(_of_any_process(lacking), callback)
+        self._add_masks([view for view in views if view.mask_key and view.mask_key not in stores.masks.places])
+        self._places = np.array([stores.features.places[view.key] for view in views])
+        self._mask_places = np.array([stores.masks.places[view.mask_key] for view in views if view.mask_key])
 
     def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]:
-        buffer = np.empty((len(indices), self.record.itemsize), np.uint8)
-        draws = torch.rand(len(indices)).tolist() if augmented and len(self.views) > 1 else [0] * len(indices)
-        for row, index, draw in zip(buffer, indices, draws, strict=True):
-            view = self._intact(int(draw * math.ceil((self.records - index) / len(self))))
-            view.seek(index * self.record.itemsize)
-            view.readinto(row)  # type: ignore[attr-defined]
-        records, backbone, images = buffer.view(self.record)[:, 0], self.feed.backbone, self.feed.images
-        tensors = [_restored(records[f"{i}"], like) for i, like in enumerate(self.rows.tensors(self.rows.example))]
-        labels = None
-        if images.labelled:
-            truths = records["mask"].copy() if images.has_masks else [images.items[index].index for index in indices]
-            labels = to_device(torch.as_tensor(truths), backbone.device).long()
-        return self.rows.rebuild(tensors, self.rows.example), labels
+        records, images = np.array(indices), self.feed.images
+        if augmented and self.records > len(self):
+            views = np.ceil((self.records - records) / len(self))
+            records += len(self) * (torch.rand(len(indices)).numpy() * views).astype(int)
+        features = self.stores.layout.as_features(_read(self.stores.features, self._places[records]))
+        if not images.labelled:
+            return features, None
+        if images.has_masks:
+            labels = _read(self.stores.masks, self._mask_places[records]).view(torch.int16).view(-1, *self.feed.size)
+        else:
+            labels = torch.tensor([images.items[index].index for index in indices])
+        return features, to_device(labels, self.feed.backbone.device).long()
 
-    def _count(self, view: int) -> int:
-        return min(len(self), self.records - view * len(self))
+    def _view(self, image: int, number: int) -> _View:
+        images = self.feed.images
+        item = images.items[image]
+        mask = item.label_key() if images.has_masks else None
+        # An augmentation sees the mask, and may crop or mirror by it.
+        key = key_of(item.pixels_key(), images.bit_depth, number and (number, self.augmentation_key, mask))
+        return _View(image, number, key, key_of(key, mask) if mask else None)
 
-    def _fetch(self, view: int, key: str, callback: Callback) -> BinaryIO:
-        stream = open_entry("features", key)
-        if any(ranks.gathered(stream is None)):
-            writes = stream is None and os.environ.get("LOCAL_RANK", "0") == "0"  # one process on each machine
-            computed = self._computed_together(view, callback)
-            if writes:
-                with _spooled(computed) as spool:
-                    store_entry("features", key, spool)
-                    stream = open_entry("features", key) or open(os.dup(spool.fileno()), "rb")  # noqa: SIM115
-            else:
-                collections.deque(computed, maxlen=0)  # its share of the work, for the process that writes
-            ranks.gathered("written")
-        return stream or open_entry("features", key) or self._computed_alone(view)
+    def _compute(self, views: Sequence[_View], callback: Callback) -> None:
+        if not views:
+            return
+        callback.on_phase("caching features", 0, len(views))
+        wave = self._batch_length * ranks.world()
+        with contextlib.ExitStack() as however_it_ends:
+            however_it_ends.callback(self.stores.features.store)
+            however_it_ends.callback(self.stores.masks.store)
+            for first in range(0, len(views), wave):
+                own, following = (ranks.own_share(views[start : start + wave]) for start in (first, first + wave))
+                self.feed.prefetch([view.image for view in (*own, *following)])
+                for computed in ranks.gathered(self._through_trunk(own) if own else {}):
+                    for key, record in computed.items():
+                        self.stores.features.add(key, record)
+                callback.on_progress(min(len(views), first + wave))
 
-    def _intact(self, view: int) -> BinaryIO:
-        """Deleting a file does not disturb those who have it open, but writing to it does."""
-        if view in self._modified and os.fstat(self.views[view].fileno()).st_mtime_ns != self._modified[view]:
-            del self._modified[view]
-            self.views[view].close()
-            self.views[view] = self._computed_alone(view)
-        return self.views[view]
+    def _through_trunk(self, views: Sequence[_View]) -> dict[bytes, bytes]:
+        pictures = list(self._pictures(views))
+        padding = pictures[-1:] * (self._batch_length - len(pictures))
+        records = self.stores.layout.as_bytes(self.feed.through_trunk(torch.cat(pictures + padding)))
+        return {view.key: record for view, record in zip(views, records, strict=False)}
 
-    def _computed_alone(self, view: int) -> BinaryIO:
-        with private_generators():
-            return _spooled(self._records(view, indices) for indices in chunks(self._count(view), self.feed.size))
+    def _add_masks(self, views: Sequence[_View]) -> None:
+        """Of views whose features came from the cache, or from another process."""
+        collections.deque(self._pictures(sorted(views)), maxlen=0)
+        self.stores.masks.store()
 
-    def _computed_together(self, view: int, callback: Callback) -> Iterator[bytes]:
-        callback.on_phase(f"caching features, view {view + 1}", 0, self._count(view))
-        batches = list(chunks(self._count(view), self.feed.size))
-        for first in range(0, len(batches), ranks.world()):
-            wave, following = (batches[start:][: ranks.world()] for start in (first, first + ranks.world()))
-            self.feed.prefetch([index for indices in ranks.own_share(wave + following) for index in indices])
-            yield from ranks.gathered(b"".join(self._records(view, indices) for indices in ranks.own_share(wave)))
-            callback.on_progress(wave[-1].stop)
+    def _pictures(self, views: Sequence[_View]) -> Iterator[Tensor]:
+        for image, own in itertools.groupby(views, lambda view: view.image):
+            picture, label = self.feed.pictures([image], keep=False)
+            yield from (self._augmented(view, picture, label if view.mask_key else None) for view in own)
 
-    def _records(self, view: int, indices: range) -> bytes:
-        reseed("view", view, indices.start)
-        features, labels = self.feed.batch(indices, augmented=view > 0, keep=False)
-        records = np.zeros(len(indices), self.record)
-        for i, tensor in enumerate(self.rows.tensors(features)):
-            records[f"{i}"] = _stored(tensor)
-        if self.feed.images.has_masks:
-            records["mask"] = labels.cpu().numpy()
-        return records.tobytes()
+    def _augmented(self, view: _View, picture: Tensor, mask: Tensor | None) -> Tensor:
+        """Also keeps the view's mask."""
+        if view.number and self.feed.augment:
+            reseed("view", view.number, self.feed.images.items[view.image].facts.digest)
+            picture, moved = self.feed.augment(picture.clone(), None if mask is None else mask.clone())
+            mask = mask if moved is None else moved
+        if view.mask_key and mask is not None:
+            self.stores.masks.add(view.mask_key, mask.cpu().numpy().astype(MASK_TYPE).tobytes())
+        return picture
+
+
+def _of_any_process(views: Sequence[_View]) -> list[_View]:
+    """Each view once, and those of one image together, so that it is decoded once."""
+    distinct = {view.key: view for own in ranks.gathered(views) for view in own}
+    return sorted(distinct.values())
+
+
+def _read(records: Records, places: np.ndarray) -> Tensor:
+    rows = np.empty((len(places), records.size), np.uint8)
+    for row, place in zip(rows, places.tolist(), strict=True):
+        records.read(place, row)
+    return torch.from_numpy(rows)

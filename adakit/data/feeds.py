@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from adakit.backbone import Backbone
 from adakit.data.image_set import ImageSet
@@ -49,7 +49,9 @@ def chunks(count: int, size: tuple[int, int]) -> Iterator[range]:
 class ImageFeed(Feed):
     """Computes each batch afresh. Each image is decoded and resized once, as long as the store has room."""
 
-    def __init__(self, images: ImageSet, backbone: Backbone, trunk: nn.Module, augment: Augmentation | None) -> None:
+    def __init__(
+        self, images: ImageSet, backbone: Backbone, trunk: Callable[[Tensor], Features], augment: Augmentation | None
+    ) -> None:
         self.images, self.backbone, self.trunk, self.augment = images, backbone, trunk, augment
         self.size = backbone.preprocessing.size
         truth = ("truth", np.int16, self.size if images.has_masks else ())
@@ -82,9 +84,8 @@ class ImageFeed(Feed):
             labels = labels if masks is None else masks
         return self.through_trunk(pictures), labels
 
-    @torch.no_grad()
     def through_trunk(self, pictures: Tensor) -> Features:
-        return self.trunk.eval()(self.backbone.standardise(pictures))
+        return self.trunk(self.backbone.standardise(pictures))
 
     def _decode(self, index: int) -> bytes:
         item, record = self.images.items[index], np.zeros((), self._record)

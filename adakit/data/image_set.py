@@ -51,6 +51,14 @@ class Item:
         indices = np.array([self.mask_indices[value] for value in present], dtype=np.int16)
         return indices[np.searchsorted(present, values)]
 
+    def pixels_key(self) -> tuple[object, ...]:
+        """The digest of a deep image is of the picture stretched by itself."""
+        return (
+            (self.facts.digest, self.facts.value_range, self.scaling)
+            if self.facts.value_range
+            else (self.facts.digest,)
+        )
+
     def label_key(self) -> tuple[object, ...]:
         if self.mask_indices is None:
             return (self.index,)

@@ -1,13 +1,10 @@
 """Writes a delivered model as ONNX or as a torch.export program, once it agrees with the live one."""
 
-import contextlib
 import io
 import itertools
 import json
-import logging
 import os
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +16,8 @@ from torch.nn import functional as F
 
 from adakit.data.images import resized
 from adakit.data.scaling import ENOUGH_INSIDE, LEVELS, Scaling
+from adakit.engines.onnx_files import import_onnxruntime, quiet_exporters
+from adakit.engines.runner import PLAIN
 from adakit.errors import InputError, RunError
 from adakit.features import main_tensor
 from adakit.guest import as_guest
@@ -77,12 +76,12 @@ def export(
     if path.suffix.lower() not in formats:
         raise InputError(f"--out must end in .onnx, or in .pt2 for torch.export, not {path.suffix!r}.")
     outputs = Outputs([path], overwrite)
-    model = load(run, "cpu", plugin=plugin)
+    model = load(run, "cpu", engine=PLAIN, plugin=plugin)
     scaling = model.card.preprocessing.scaling
     facts = {"task": model.task, "classes": model.classes, "ids": model.card.classes.ids, "size": model.size}
     metadata, free = {name: json.dumps(value) for name, value in facts.items()}, torch.export.Dim.DYNAMIC
     try:
-        with _quiet():
+        with quiet_exporters():
             example = torch.from_numpy(_pictures(2, model.size[0] + 9, model.size[1] + 14, scaling))
             program = torch.export.export(
                 _Deployed(model).eval(), (example,), dynamic_shapes=[{0: free, 1: free, 2: free}]
@@ -98,8 +97,7 @@ def export(
 
 
 def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str]) -> tuple[bytes, Runner]:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     converted = torch.onnx.export(
         program, input_names=["images"], output_names=["logits", "labels"], verbose=False,
         dynamic_shapes=[{0: "batch", 1: "height", 2: "width"}],
@@ -144,15 +142,3 @@ def _pictures(count: int, height: int, width: int, scaling: Scaling) -> np.ndarr
         bands = itertools.cycle(scaling.bands)
         pictures = [low + each / LEVELS * (high - low) for each, (low, high) in zip(pictures, bands, strict=False)]
     return np.stack(pictures).astype(scaling.pixel_type)
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporters warn of their own affairs, and the result is checked anyway."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)

@@ -53,6 +53,7 @@ def prepare_feeds(data: RunData, supply: Supply, schedule: Schedule) -> Feeds:
     via = [supply.for_training(images, draws) for images in data.via]
     oracle = supply.for_training(data.oracle, draws) if data.oracle else None
     tests |= {domain: (images, supply.for_scoring(images)) for domain, images in data.tests.items()}
+    supply.fill()
     return Feeds(source, styled, few, via, target, oracle, validation, tests)
 
 

@@ -59,7 +59,7 @@ class Job:
             raise InputError("--target-labelled needs batches that can be joined: choose another --freeze.")
         speed_up(self.network, self.settings, len(self.candidates))
         self.supply = Supply(self.settings, self.backbone, self.network, self.callback)
-        self.inputs = data.fingerprints() | {"frozen trunk": self.supply.weights_key}
+        self.inputs = data.fingerprints() | {"frozen trunk": self.supply.trunk.weights_key}
         self.warnings = data.overlaps()
         for warning in self.warnings:
             log.warning("%s", warning)

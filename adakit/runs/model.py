@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,9 +25,9 @@ from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
 from adakit.data.tiles import Window, tiles
 from adakit.devices import choose_device
+from adakit.engines.runner import AUTO, Runner
 from adakit.errors import InputError
 from adakit.features import main_tensor
-from adakit.folding import folded
 from adakit.guest import as_guest, default_modes
 from adakit.runs.saved import ModelCard, read_card, restore_backbone
 from adakit.runs.scoring import free_space_indices, score
@@ -44,38 +45,46 @@ class Prediction:
 
 
 @as_guest()
-def load(run: str | os.PathLike[str], device: str = "auto", *, tile: Any = None, plugin: Any = ()) -> "Model":
+def load(
+    run: str | os.PathLike[str], device: str = "auto", *, tile: Any = None, engine: str = AUTO, plugin: Any = ()
+) -> "Model":
     """The model that a run delivered. It needs neither the training data nor a network connection.
 
-    With `tile`, such as "720x960", a segmenter takes each image in overlapping pieces of that size.
+    With `tile`, such as "720x960", a segmenter takes each image in overlapping pieces of that size. `engine` is as
+    the flag: "torch" keeps to fp32, and "auto" takes the fastest for the amount of work.
     """
-    load_settings(plugin=plugin)
+    load_settings(plugin=plugin, engine=engine)
     card = read_card(run)
     if tile and card.classes.task != "segmentation":
         raise InputError("--tile is for segmentation, and this model classifies.")
-    return Model(restore_backbone(Path(run), card).to(choose_device(device)), card, tile and parse_size(tile, "tile"))
+    backbone = restore_backbone(Path(run), card).to(choose_device(device))
+    return Model(backbone, card, tile and parse_size(tile, "tile"), engine)
 
 
 class Model:
     """`network` is the plain `nn.Module`, and `classes` names its outputs."""
 
-    def __init__(self, backbone: Backbone, card: ModelCard, tile: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, backbone: Backbone, card: ModelCard, tile: tuple[int, int] | None = None, engine: str = AUTO
+    ) -> None:
         self.backbone, self.card, self.size, self.tile = backbone, card, card.preprocessing.size, tile
         self.classes, self.task = list(card.classes.names), card.classes.task
-        self._folded: nn.Module | None = None
-        self._handed_out = False
         backbone.model.eval()
+        self._runner: Runner | None = Runner(
+            backbone.model, lambda output: [main_tensor(output)], backbone.example(1), engine
+        )
+        self._served = self._announced = 0
         self._ids = np.array(card.classes.ids, np.uint8 if max(card.classes.ids, default=0) < 256 else np.uint16)
 
     @property
     def network(self) -> nn.Module:
         """The caller may change it at any time from now on, so predictions no longer use a faster copy."""
-        self._folded, self._handed_out = None, True
+        self._runner = None
         return self.backbone.model
 
     @network.setter
     def network(self, network: nn.Module) -> None:
-        self._folded, self._handed_out = None, True
+        self._runner = None
         self.backbone = dataclasses.replace(self.backbone, model=network)
 
     def predict(self, images: Any) -> list[Prediction]:
@@ -87,6 +96,7 @@ class Model:
 
     def stream(self, images: Iterable[Any]) -> Iterator[Prediction]:
         """As `predict`, but holding only a batch at a time."""
+        self.expect(operator.length_hint(images))
         small = self.size if self.task == "classification" else None  # a mask is as large as its picture
         pictures = (as_picture(image, self.card.bit_depth, self.card.preprocessing.scaling, small) for image in images)
         if self.tile:
@@ -96,14 +106,19 @@ class Model:
             pixels, sizes = zip(*batch, strict=True)
             yield from self.decide(self.logits(pixels), sizes)
 
+    def expect(self, images: int) -> None:
+        """So many are about to be given, which may repay a faster engine's setup."""
+        self._announced = images
+
     @default_modes()
     @torch.no_grad()
     def logits(self, pixels: Sequence[np.ndarray]) -> Tensor:
         batch, live = self.backbone.standardise(as_batch(pixels, self.backbone.device)), self.backbone.model
-        if not self._handed_out:
-            if self._folded is None:
-                self._folded = folded(live, self.backbone.example(1))
-            return main_tensor(self._folded(batch))
+        if self._runner:
+            # A stream of unknown length is taken to go on for as long again as it has lasted.
+            self._runner.expect(max(len(batch), self._announced, self._served))
+            self._served, self._announced = self._served + len(batch), self._announced - len(batch)
+            return self._runner(batch)[0]
         with _evaluating(live):
             logits = main_tensor(live(batch.to(next(live.parameters()).dtype))).float()
         if logits.shape[1] != len(self.classes):
@@ -142,6 +157,7 @@ class Model:
         images = reader.read(chosen.target, "test" if labelled else "all", labelled, "target-test")
         reader.raise_problems()
         images.use_scaling(self.card.preprocessing.scaling)
+        self.expect(len(images))
         return images
 
     @as_guest()

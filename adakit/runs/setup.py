@@ -155,6 +155,7 @@ def speed_up(network: Network, settings: Settings, candidates: int) -> None:
         device.type == "cuda" and not network.freeze and ranks.world() == 1 and steps >= _STEPS_THAT_REPAY_COMPILING
     )
     wanted = repays if settings.compile is None else settings.compile
-    network.speed_up(uses_bf16(settings.precision, device), wanted and can_compile(device, bool(settings.compile)))
+    in_bf16 = uses_bf16(settings.precision, device, network.trained_operations)
+    network.speed_up(in_bf16, wanted and can_compile(device, bool(settings.compile)))
     if uses_fast_convolutions(settings.precision, device) and not settings.compile:
         network.use_fast_convolutions()

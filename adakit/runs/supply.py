@@ -2,83 +2,123 @@
 
 import dataclasses
 import functools
+import logging
+import math
 import tempfile
 
 import torch
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
+from adakit import ranks
 from adakit.backbone import Backbone
-from adakit.cache import cache_folder, cache_limit, memory_budget
+from adakit.cache import cache_folder, cache_limit
 from adakit.callbacks import Callback
 from adakit.data.behaviour import behaviour_key
-from adakit.data.feature_cache import CachedFeed, computation_key, record_bytes, weights_key
+from adakit.data.feature_cache import MASK_TYPE, CachedFeed, Layout, Stores
 from adakit.data.feeds import Feed, ImageFeed
 from adakit.data.image_set import ImageSet
+from adakit.data.records import Records
 from adakit.errors import InputError
 from adakit.registry import registry
+from adakit.runs.trunk import Trunk
 from adakit.settings import Settings
 from adakit.training.network import Network
 
+log = logging.getLogger("adakit")
 _SETS_IN_A_RUN = 4
 _MOST_VIEWS = 8
-_OPERATIONS_A_SET = 8 * 10**12  # about 80 s on two cores
+_OPERATIONS_A_SET = 8 * 10**12  # about 12 s on two cores with bf16
+
+
+def default_views(images: int, labelled: bool, operations: int) -> int:
+    """How many views a set gets in all, plain ones included, behind a trunk of so many operations an image."""
+    affordable = _OPERATIONS_A_SET // operations
+    least = images + (min(images, affordable * 3 // 4) if labelled else 0)
+    return min(images * _MOST_VIEWS, max(least, affordable))
 
 
 class Supply:
+    """Its feeds can be read once `fill` has been called."""
+
     def __init__(self, settings: Settings, backbone: Backbone, network: Network, callback: Callback) -> None:
         self.settings, self.backbone, self.network, self.callback = settings, backbone, network, callback
         self.augment = settings.create("augmentation", settings.augment)
         self.borrows_style = bool(registry().find("augmentation", settings.augment).traits.get("uses_target"))
         options = {key: value for key, value in settings.set.items() if key.startswith(f"{settings.augment}.")}
         self.augmentation_key = settings.augment, sorted(options.items()), behaviour_key(self.augment)
-        self.weights_key, self.memory = weights_key(network.trunk), memory_budget()
         if network.freeze and settings.views != 0:
-            try:
-                tempfile.TemporaryFile(dir=cache_folder("features")).close()
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write to the cache ({error}). Set ADAKIT_CACHE, or give --views 0."
-                ) from error
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
-            network.trunk.eval()(network.example[:1])
-        self.trunk_operations = max(1, counter.get_total_flops())
+            _require_writable_cache()
+        self.trunk = Trunk(network, backbone, settings)
+        self._mask_bytes = math.prod(backbone.preprocessing.size) * MASK_TYPE.itemsize
+        self._cached: list[CachedFeed] = []
+        self._passes = 0  # of images through the trunk, were the cache empty
 
     def fresh(self, images: ImageSet) -> ImageFeed:
-        return ImageFeed(images, self.backbone, self.network.trunk, self.augment)
+        return ImageFeed(images, self.backbone, self.trunk, self.augment)
 
     def for_training(self, images: ImageSet, draws: int, style: ImageSet | None = None) -> Feed:
         """`draws` is how many images training takes from it. `style` is for augmentations that use the target."""
-        feed, count, key = self.fresh(images), len(images), self.augmentation_key
+        feed, key = self.fresh(images), self.augmentation_key
         if style:
             feed.augment = functools.partial(self._styled, self.fresh(style))
             key = (*key[:2], key[2] + style.fingerprint(with_labels=False))
-        if self.settings.views is None:
-            affordable = _OPERATIONS_A_SET // self.trunk_operations
-            least = count + (min(count, affordable * 3 // 4) if images.labelled else 0)
-            records = min(count * (_MOST_VIEWS if self.augment else 1), max(least, affordable))
-            records *= records < draws  # else training would not even read the cache once
-        else:
-            records = count * min(self.settings.views, self.settings.views if self.augment else 1)
-        return self._cached(feed, records, key)
+        return self._planned(feed, self._views(images, draws), key, draws)
 
     def for_scoring(self, images: ImageSet) -> Feed:
-        """Without labels, so that a test set that is also the target shares its features."""
+        """Without labels, which scoring reads at their own size."""
         unlabelled = [dataclasses.replace(item, index=None, mask_indices=None) for item in images.items]
         feed = self.fresh(dataclasses.replace(images, items=unlabelled))
-        return self._cached(feed, len(images) * (self.settings.views != 0), None)
+        return self._planned(feed, len(images) * (self.settings.views != 0), None, len(images))
+
+    def fill(self) -> None:
+        """The engine is chosen by all of the run's work, so that it does not depend on what the cache holds."""
+        runner, rows = self.trunk.runner, self.network.input_rows
+        if not (runner and rows):
+            return
+        runner.expect(self._passes // ranks.world())
+        log.debug("The frozen layers run on the engine %s.", runner.engine)
+        if self._cached:
+            layout, key = Layout(rows, runner.reduced), self.trunk.key()
+            masks = Records(("masks", key), self._mask_bytes)
+            stores = Stores(layout, Records(key, layout.size), masks)
+            for feed in self._cached:
+                feed.prepare(stores, self.callback)
+
+    def _views(self, images: ImageSet, draws: int) -> int:
+        if self.trunk.runner is None or self.settings.views == 0:
+            return 0
+        if not self.augment:
+            views = len(images)
+        elif self.settings.views:
+            views = len(images) * self.settings.views
+        else:
+            views = default_views(len(images), images.labelled, self.trunk.runner.work.operations)
+        is_read_through = views < draws
+        return views if is_read_through or self.settings.views else 0
 
     def _styled(self, style: ImageFeed, images: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor | None]:
         return self.augment(images, masks, style.pictures(torch.randint(len(style), (len(images),)).tolist())[0])
 
-    def _cached(self, feed: ImageFeed, records: int, augmentation_key: object) -> Feed:
+    def _planned(self, feed: ImageFeed, views: int, augmentation_key: object, draws: int) -> Feed:
+        room = self._room(feed.images)
+        if not views or room < min(views, 2 * len(feed)):
+            self._passes += draws
+            return feed
+        self._cached.append(CachedFeed(feed, min(views, room), augmentation_key))
+        self._passes += min(views, room)
+        return self._cached[-1]
+
+    def _room(self, images: ImageSet) -> int:
+        """How many views of this set the cache can hold. Every process has its own copy of them."""
         rows = self.network.input_rows
-        if not (self.network.freeze and rows and records):
-            return feed
-        room = cache_limit() // _SETS_IN_A_RUN // record_bytes(feed, rows)
-        if room < min(records, 2 * len(feed)):
-            return feed
-        computation = computation_key(self.network.trunk, self.backbone), self.settings.precision == "fp32"
-        cached = CachedFeed(feed, rows, min(records, room), ((self.weights_key, computation), augmentation_key))
-        self.memory = cached.prepare(self.memory, self.callback)
-        return cached
+        if not (self.trunk.runner and rows):
+            return 0
+        view_bytes = Layout(rows, reduced=False).size + images.has_masks * self._mask_bytes
+        return cache_limit() // (_SETS_IN_A_RUN * ranks.world() * view_bytes)
+
+
+def _require_writable_cache() -> None:
+    try:
+        tempfile.TemporaryFile(dir=cache_folder("features")).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to the cache ({error}). Set ADAKIT_CACHE, or give --views 0.") from error

@@ -91,7 +91,10 @@ class Settings:
 
     device: str = _setting("auto", "D", "auto, cpu, cuda, cuda:N or mps.")
     devices: int = _setting(1, "N", "Devices, or CPU processes, that share each batch.", least=1, most=256)
-    precision: Literal["auto", "fp32", "bf16"] = _setting("auto", "NAME", "fp32, bf16 or auto: bf16 on recent GPUs.")
+    precision: Literal["auto", "fp32", "bf16"] = _setting(
+        "auto", "NAME", "fp32, bf16 or auto: bf16 where it is faster."
+    )
+    engine: str = _setting("auto", "NAME", "What runs the layers that do not train. auto takes the fastest.")
     compile: bool | None = _setting(None, "", "Compile the encoder. Default: in long runs on CUDA.")
     workers: int | None = _setting(None, "N", "Threads that decode images. Default: one a core.", least=0, most=256)
     checkpoint_seconds: float = _setting(120.0, "X", "Seconds between checkpoints.", least=0)

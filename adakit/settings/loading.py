@@ -167,6 +167,7 @@ def _check_together(settings: Settings) -> None:
         "extra": settings.extra,
         "augmentation": [settings.augment],
         "callback": settings.callback,
+        "engine": [] if settings.engine in ("auto", "plain") else [settings.engine],
         "dataset": [plugin.name for plugin in registry().of_kind("dataset")],
     }
     in_use = [registry().find(kind, name) for kind, names in chosen.items() for name in names]

@@ -21,6 +21,7 @@ _CHECKS = {
     "augmentation": [parts.augmentation, runs.trains_and_resumes],
     "validator": [parts.validator],
     "callback": [runs.trains_and_resumes],
+    "engine": [parts.engine],
 }
 
 

@@ -15,6 +15,7 @@ from adakit.backbone import Backbone, backbone_tasks, build_backbone
 from adakit.backbone import split_points as named_points
 from adakit.data.dataset import DataRequest
 from adakit.data.feeds import Feed
+from adakit.engines.runner import PLAIN, Runner, require_close
 from adakit.errors import UnsuitableFeatures
 from adakit.features import FeatureSpec, main_tensor
 from adakit.randomness import reseed
@@ -26,6 +27,7 @@ from adakit.training.adversary import Extra, Judgement
 from adakit.training.evidence import Evidence
 from adakit.training.method import MethodContext, Step
 from adakit.training.network import Network
+from adakit.weights import weights_key
 
 _CLASSES, _BATCH = 3, 4
 
@@ -179,6 +181,21 @@ def validator(subject: Subject) -> None:
             math.isfinite(subject.create(evidence)),
             "must give a finite number, also for a model that predicts one class and for a run without a source.",
         )
+
+
+@torch.no_grad()
+def engine(subject: Subject) -> None:
+    built = build_backbone(BACKBONE, {}, classes=_CLASSES, task="classification", image_size=SIZE)
+    work = Runner(built.model, lambda logits: [logits], built.example(2), PLAIN).work
+    instance, before = subject.create(), weights_key(built.model)
+    forecast, forward = instance.forecast(work), instance.prepare(work)
+    subject.require(forecast.setup_seconds >= 0 and forecast.speedup > 0, "must forecast a time and a speedup above 0.")
+    for length in (1, 2, 5):
+        try:
+            require_close(forward(built.example(length))[0], built.model(built.example(length)), forecast.reduced)
+        except ValueError as error:
+            subject.require(False, f"is wrong on a batch of {length}: {error}.")
+    subject.require(weights_key(built.model) == before, "changes the network. Work on a copy.")
 
 
 def _network(task: TaskName, point: str) -> Network:

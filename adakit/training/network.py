@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from adakit.backbone import is_pretrained, mark_pretrained
+from adakit.engines.operations import count_operations
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.features import Features, FeatureSpec, Rows, main_tensor, with_main
 from adakit.splitting import Cut, Part, modules_called, split_at, undisturbed
@@ -35,6 +36,7 @@ class Network:
             inputs = [self.trunk(example[:count]) for count in (2, 3)]
             features = [self.encoder(each) for each in inputs]
             self.output_shape = self.head(features[0]).shape[1:]
+            self.trained_operations = count_operations(self.trained_layers(), inputs[0]).total // 2
         if len(main_tensor(features[0])) != 2:
             raise UnsuitableFeatures(f"The features at {split} are not one row an image. Choose another --split.")
         self.starts_from_vectors = bool(freeze) and main_tensor(inputs[0]).ndim == 2

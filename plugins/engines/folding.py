@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adakit.features import main_tensor
+_ROUNDING = 1e-3  # relative to the largest output
 
 
 @torch.no_grad()
@@ -22,8 +22,10 @@ def folded(model: nn.Module, example: Tensor) -> nn.Module:
         convolution, norm = fast.get_submodule(convolution_path), fast.get_submodule(norm_path)
         fast.set_submodule(convolution_path, nn.utils.fuse_conv_bn_eval(convolution, norm))  # type: ignore[type-var, arg-type]
         fast.set_submodule(norm_path, getattr(norm, "act", nn.Identity()))  # some of timm's hold their activation
-    expected = main_tensor(model(example))  # differs if a convolution's output also goes elsewhere
-    return fast if (main_tensor(fast(example)) - expected).abs().max() <= 1e-3 * expected.abs().max() else model
+    # They differ if a convolution's output also goes elsewhere.
+    outputs = zip(fast(example), model(example), strict=True)
+    agrees = all((found - wanted).abs().max() <= _ROUNDING * wanted.abs().max() for found, wanted in outputs)
+    return fast if agrees else model
 
 
 def _pairs(model: nn.Module, example: Tensor) -> dict[str, str]:
