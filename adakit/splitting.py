@@ -34,17 +34,18 @@ class Part(nn.Module):
     def __init__(self, for_training: fx.GraphModule, for_evaluation: fx.GraphModule, follows_a_cut: bool) -> None:
         super().__init__()
         self.for_training, self.for_evaluation, self.follows_a_cut = for_training, for_evaluation, follows_a_cut
-        self.bf16 = self.fast_convolutions = False
+        self.bf16 = self.bf16_in_evaluation = self.fast_convolutions = False
 
     def forward(self, features: Features) -> Features:
         if self.follows_a_cut:  # an in-place activation would overwrite the caller's features
             features = with_main(features, main_tensor(features).clone())
-        if not (self.training and self.bf16):
+        layers = self.for_training if self.training else self.for_evaluation
+        if not (self.bf16 if self.training else self.bf16_in_evaluation):
             with FastConvolutions() if self.fast_convolutions else contextlib.nullcontext():
-                return (self.for_training if self.training else self.for_evaluation)(features)
+                return layers(features)
         # Inside a caller's own autocast, the cache would outlive the step and keep the old weights.
         with torch.autocast(main_tensor(features).device.type, torch.bfloat16, cache_enabled=False):
-            features = self.for_training(features)
+            features = layers(features)
         return with_main(features, main_tensor(features).float())  # losses need the full precision
 
 

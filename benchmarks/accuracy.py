@@ -2,8 +2,7 @@
 
 Usage: python benchmarks/accuracy.py DATA --out FOLDER [--seeds N] [ROW...]
 
-Finished runs in FOLDER are kept, so the script can be stopped and started again. All rows share FOLDER/cache, except
-that with --cold each row's first seed starts from an empty cache and is timed.
+Finished runs in FOLDER are kept, so the script can be stopped and started again. All rows share FOLDER/cache.
 """
 
 import argparse
@@ -15,8 +14,6 @@ from pathlib import Path
 
 import subsets
 from measure import measured, spread
-
-from adakit.ownership import LEDGER
 
 
 def pair(source: str, target: str, test: str | None = None) -> str:
@@ -41,6 +38,7 @@ PAIRS = {
     "gardens": GARDENS,
     "digits": DIGITS,
     "camvid": CAMVID,
+    "kitti": pair("DATA/idda", "DATA/kitti/unlabelled", "DATA/kitti/test") + " --classes DATA/camvid/classes.txt",
     "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k --image-size 192x256 --steps 200",
     "camvid-fcn": f"{CAMVID} {BOUND} {SLIM_FCN} --image-size 96x128 --steps 80",
 }
@@ -50,33 +48,25 @@ FEW = {
 }
 ROWS = {
     **PAIRS,
-    "ten-classes": pair(AMAZON, "SUBSETS/ten-classes.csv"),
-    "long-tail": pair(AMAZON, "SUBSETS/long-tail.csv"),
-    "same": pair(WEBCAM, WEBCAM),
+    "camvid-adversarial": f"{CAMVID} --loss confusion",
+    "kitti-adversarial": f"{PAIRS['kitti']} --loss confusion",
     "unrelated": f"--source {AMAZON} --target {NIGHT}",
     "labels-0": pair(DAY, NIGHT, "SUBSETS/night-rest.csv"),
     **{f"labels-{labels}": flags for labels, flags in FEW.items()},
 }
 
 
-def finished(folder: Path, flags: list[str], cache: Path, cold: bool = False) -> dict:
-    """The run's results, with its cost if it was timed."""
+def in_places(flags: str, places: dict[str, Path]) -> list[str]:
+    """The flags as a list, with each path's first part replaced by its place."""
+    parts = ((flag, *flag.partition("/")) for flag in flags.split())
+    return [str(places[top] / rest) if top in places else flag for flag, top, _, rest in parts]
+
+
+def finished(folder: Path, flags: list[str], cache: Path) -> dict:
     if not (folder / "results.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        empty = folder.with_name("cold-cache")
-        shutil.rmtree(empty, ignore_errors=True)
-        cost = measured("run", *flags, "--out", folder, cache=empty if cold else cache)
-        if cold:
-            (folder / "cost.txt").write_text(f"{cost.seconds:.0f} s, {cost.gigabytes:.1f} GB")
-            (cache / "features").mkdir(parents=True, exist_ok=True)
-            with (cache / "features" / LEDGER).open("ab") as ledger:
-                ledger.write(b"".join(file.read_bytes() for file in empty.glob(f"features/{LEDGER}")))
-            for file in empty.glob("features/[!.]*"):
-                file.replace(cache / "features" / file.name)
-    cost_file = folder / "cost.txt"
-    return json.loads((folder / "results.json").read_text()) | {
-        "cost": cost_file.read_text() if cost_file.exists() else "-"
-    }
+        measured("run", *flags, "--no-report", "--out", folder, cache=cache)
+    return json.loads((folder / "results.json").read_text())
 
 
 def plain_baseline(folder: Path, flags: list[str], cache: Path) -> dict:
@@ -93,27 +83,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--plain-seeds", type=int, default=3, help="for plain source only")
-    parser.add_argument("--cold", action="store_true")
     arguments = parser.parse_intermixed_args()
     cache, places = arguments.out / "cache", {"DATA": arguments.data, "SUBSETS": arguments.out / "subsets"}
     subsets.write(arguments.data, places["SUBSETS"])
-    print("| row | plain source only | source only | adapted | delivered | best | bound | picks | cost |")
+    print("| row | plain source only | source only | adapted | delivered | best | bound | picks |")
     for row in arguments.rows:
-        flags = [
-            str(places[top] / rest) if top in places else flag
-            for flag in ROWS[row].split()
-            for top, _, rest in [flag.partition("/")]
-        ]
         runs, plain = [], []
         for seed in range(arguments.seeds):
-            folder, own, timed = (
-                arguments.out / row / str(seed),
-                [*flags, "--seed", str(seed)],
-                arguments.cold and not seed,
-            )
-            runs.append(finished(folder, own if timed else [*own, "--no-report"], cache, timed))
+            folder, flags = arguments.out / row / str(seed), [*in_places(ROWS[row], places), "--seed", str(seed)]
+            runs.append(finished(folder, flags, cache))
             if row in PAIRS and seed < arguments.plain_seeds:
-                plain.append(plain_baseline(folder, [*own, "--no-report"], cache))
+                plain.append(plain_baseline(folder, flags, cache))
         domain = "source" if row == "unrelated" else "target"
         columns = [
             [run["source_only"][domain] for run in plain],
@@ -122,7 +102,7 @@ def main() -> None:
             [run["oracle"][domain] for run in runs if run["oracle"]],
         ]
         picks = ", ".join(run["delivered"]["candidate"] for run in runs)
-        print(f"| {row} | {' | '.join(map(spread, columns))} | {picks} | {runs[0]['cost']} |", flush=True)
+        print(f"| {row} | {' | '.join(map(spread, columns))} | {picks} |", flush=True)
         if "camvid" in row:
             roads = [run["details"][run["delivered"]["candidate"]]["target"]["per_class_iou"]["road"] for run in runs]
             print(f"| {row}, road | | | | {spread(roads)} |")

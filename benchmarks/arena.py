@@ -95,7 +95,7 @@ def run_on_features(case: Case, mode: str, domains: dict[str, Domain], scratch: 
     files = {flag: scratch / f"{flag}.npz" for flag in case.sets}
     for flag, (domain, indices) in case.sets.items():
         labels = {} if flag == "target" else {"y": domains[domain].labels[indices]}
-        np.savez(files[flag], x=domains[domain].tokens[indices], **labels)
+        np.savez(files[flag], x=domains[domain].tokens_of(indices, labelled=bool(labels)), **labels)
     if mode != "from":
         return run("run", **SETTINGS, **files, method="rivals" if mode == "rivals" else "auto")
     run("first", **SETTINGS, source=files["source"], target=files["source"], method="idle", validator="indifferent")

@@ -17,20 +17,22 @@ from adakit.data.feeds import ImageFeed, chunks
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
 from adakit.devices import choose_device
+from adakit.engines.runner import Runner
+from adakit.runs.supply import default_views
 from adakit.settings import load_settings
 from adakit_plugins.backbones.timm_heads import Classifier
 from adakit_plugins.backbones.timm_models import RECIPES, REVISION, WIDTH
 
-# By domain: its place under DATA, how many images it gives, and about as many views in all as a real run caches.
+# By domain: its place under DATA, how many images it gives, and how many views are stored in all.
 DOMAINS = {
     "amazon": ("office31/amazon", None, 3342),
     "webcam": ("office31/webcam", None, 1590),
-    "day": ("gardens_point/day", None, 700),
-    "night": ("gardens_point/night", None, 700),
+    "day": ("gardens_point/day", None, 1200),
+    "night": ("gardens_point/night", None, 1200),
     "mnist": ("digits/mnist.npz", 1000, 4000),
     "usps": ("digits/usps.npz", 1000, 4000),
 }
-TOKEN_SIZE, MOST_VIEWS = (8, 8), 12  # every count of stored views divides that
+TOKEN_SIZE, MOST_VIEWS = (8, 8), 8
 SETTINGS = {"backbone": "arena", "split": "neck", "freeze": "trunk", "augment": "stored", "views": 0, "workers": 0}
 
 
@@ -47,9 +49,9 @@ def compute_features(images: ImageSet, records: int) -> dict:
     settings = load_settings()
     backbone = build_backbone(
         settings.backbone, {}, classes=2, task="classification", pretrained=True, data_size=images.median_size()
-    )
-    precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    trunk = backbone.model.trunk.eval().to(precision)
+    ).to(choose_device("auto"))
+    trunk = Runner(backbone.model.trunk, lambda vectors: [vectors], backbone.example(1), "auto")
+    trunk.expect(records)
     feed = ImageFeed(images, backbone, trunk, settings.create("augmentation", settings.augment))
     torch.manual_seed(0)
     batches = []
@@ -58,14 +60,23 @@ def compute_features(images: ImageSet, records: int) -> dict:
             pictures, labels = feed.pictures(indices)
             if first:
                 pictures, _ = feed.augment(pictures, None)
-            batches.append((trunk(backbone.standardise(pictures).to(precision)).float(), labels, torch.tensor(indices)))
-    return dict(zip("xyi", map(torch.cat, zip(*batches, strict=True)), strict=True)) | {"n": len(images)}
+            batches.append((feed.through_trunk(pictures)[0].cpu(), labels.cpu(), torch.tensor(indices)))
+    columns = dict(zip("xyi", map(torch.cat, zip(*batches, strict=True)), strict=True))
+    return columns | {"n": len(images), "operations": trunk.work.operations}
 
 
 @dataclass(frozen=True)
 class Domain:
     tokens: np.ndarray
     labels: np.ndarray
+    operations: int
+
+    def tokens_of(self, indices: np.ndarray, labelled: bool) -> np.ndarray:
+        """Each says in its second pixel how many views a real run would give its image."""
+        tokens, count = self.tokens[indices], len(indices)
+        views = default_views(count, labelled, self.operations)
+        tokens[:, 0, 1, 0] = np.ceil((views - np.argsort(np.argsort(indices))) / count)
+        return tokens
 
 
 def install(data: Path, folder: Path) -> dict[str, Domain]:
@@ -78,7 +89,7 @@ def install(data: Path, folder: Path) -> dict[str, Domain]:
             torch.save(compute_features(images_of(data, name), records), file)
         stored, first = torch.load(file), sum(map(len, tables))
         count = stored["n"]
-        domains[name] = Domain(_tokens(first, count), stored["y"][:count].numpy())
+        domains[name] = Domain(_tokens(first, count), stored["y"][:count].numpy(), stored["operations"])
         views = stored["i"].bincount()[:, None]
         tables.append(stored["x"][torch.arange(count)[:, None] + count * (torch.arange(MOST_VIEWS) % views)])
     table = torch.cat(tables).to(choose_device("auto"))
@@ -103,7 +114,9 @@ def _tokens(first: int, count: int) -> np.ndarray:
 
 def _with_a_stored_view(tokens: Tensor, masks: None) -> tuple[Tensor, None]:
     tokens = tokens.clone()
-    tokens[:, 2, 0, 0] = torch.randint(MOST_VIEWS, (len(tokens),), device=tokens.device) / 255
+    tokens[:, 2, 0, 0] = (
+        torch.rand(len(tokens), device=tokens.device) * (255 * tokens[:, 0, 0, 1]).round()
+    ).floor() / 255
     return tokens, masks
 
 

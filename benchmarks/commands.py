@@ -1,87 +1,76 @@
-"""Every command's time on a small and a large input, and `predict` beside the bare model.
+"""Every command's and Python call's time on 20 and on 20,000 images, and on 20 photos of 12 megapixels.
 
-Usage: python benchmarks/commands.py DATA RUN
+Usage: python benchmarks/commands.py DATA
 
-RUN is a finished classifier of Office-31's classes. The commands that train use LeNet, so that they show adakit's own
-cost and not the network's.
+The images are crops and enlargements of Office-31's. All use LeNet and 20 steps, so that they show adakit's own cost
+and not the network's. Each starts from an empty cache.
 """
 
 import argparse
+import itertools
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import torch
-from measure import cost_of, measured
-from peers import sample
+import numpy as np
+from measure import ADAKIT, cost_of
+from PIL import Image
 
-import adakit
-
-SMALL, LARGE = 100, 2000
-TRAINING = "--backbone lenet --loss confusion --steps 20".split()
-PYTHON = """
-import adakit, pathlib, sys, time
-model, began = adakit.load(sys.argv[1]), time.monotonic()
-model.predict(sorted(pathlib.Path(sys.argv[2]).glob("*/*")))
-print(time.monotonic() - began)
-"""
+INPUTS = {"20 images": (20, (256, 256)), "20,000 images": (20_000, (256, 256)), "20 photos": (20, (4000, 3000))}
+CLASSES, MOST_CROPPED = 4, 60
+SETTINGS = {"backbone": "lenet", "steps": 20}
 
 
-@torch.no_grad()
-def bare_rate(run: Path) -> float:
-    """Images a second of the saved network on ready tensors, at the best of three batch sizes."""
-    model, rates = adakit.load(run), []
-    for count in (4, 16, 64):
-        images = torch.randn(count, 3, *model.size).contiguous(memory_format=torch.channels_last)
-        model.network(images)
-        began = time.monotonic()
-        for _ in range(128 // count):
-            model.network(images)
-        rates.append(128 / (time.monotonic() - began))
-    return max(rates)
+def write_images(data: Path, count: int, size: tuple[int, int], out: Path) -> Path:
+    folders = sorted((data / "office31/amazon").iterdir())[:CLASSES]
+    originals = [
+        itertools.cycle([Image.open(path).convert("RGB") for path in sorted(own.iterdir())]) for own in folders
+    ]
+    random = np.random.default_rng(0)
+    for number in range(count):
+        original, folder = next(originals[number % CLASSES]), out / folders[number % CLASSES].name
+        left, top, right, bottom = random.integers(MOST_CROPPED, size=4).tolist()
+        box = left, top, original.width - right, original.height - bottom
+        folder.mkdir(parents=True, exist_ok=True)
+        original.resize(size, Image.Resampling.BILINEAR, box).save(folder / f"{number}.jpg", quality=90)
+    return out
 
 
-def commands(images: Path, run: Path, out: Path) -> dict[str, list[object]]:
-    data = ["--source", images, "--target", images, *TRAINING]
-    (out / "grid.toml").write_text("[grid]\nlambda = [0.1, 1]\n")
+def commands(images: Path, out: Path) -> dict[str, list[object]]:
+    def python(call: str) -> list[object]:
+        return [sys.executable, "-c", f"import adakit, glob, sys; _, images, run = sys.argv; {call}", images, run]
+
+    run = out / "run"
+    data = ["--source", images, "--target", images, *(f"--{name}={value}" for name, value in SETTINGS.items())]
+    (out / "grid.toml").write_text("[grid]\nlr = [0.001, 0.002]\n")
     return {
-        "check": ["check", images, "--sheet", out / "sheet.png"],
-        "run": ["run", *data, "--out", out / "run"],
-        "resume": ["resume", out / "run"],
-        "report": ["report", out / "run"],
-        "sweep": ["sweep", out / "grid.toml", *data, "--out", out / "sweep"],
-        "evaluate": ["evaluate", out / "run", images],
-        "export": ["export", out / "run", "--out", out / "model.onnx"],
-        "predict": ["predict", run, images, "--out", out / "predictions"],
+        "check": [*ADAKIT, "check", images, "--sheet", out / "sheet.png"],
+        "run": [*ADAKIT, "run", *data, "--out", run],
+        "resume": [*ADAKIT, "resume", run],
+        "report": [*ADAKIT, "report", run],
+        "sweep": [*ADAKIT, "sweep", out / "grid.toml", *data, "--out", out / "sweep"],
+        "evaluate": [*ADAKIT, "evaluate", run, images],
+        "predict": [*ADAKIT, "predict", run, images, "--out", out / "predictions"],
+        "export": [*ADAKIT, "export", run, "--out", out / "model.onnx"],
+        "adakit.run": python(f"adakit.run(source=images, target=images, out=run + '2', **{SETTINGS})"),
+        "Model.evaluate": python("adakit.load(run).evaluate(images)"),
+        "Model.predict": python("adakit.load(run).predict(glob.glob(images + '/*/*'))"),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("run", type=Path)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        root, costs = Path(name), {}
-        for count in (SMALL, LARGE):
-            images = sample(arguments.data / "office31/amazon", count, root / str(count) / "images")
-            for title, command in commands(images, arguments.run, images.parent).items():
-                costs[title, count] = measured(*command, cache=root / f"cache-{title}-{count}")
-        for title in dict.fromkeys(title for title, _ in costs):
-            cells = ("{:.1f} s, {:.2f} GB".format(*costs[title, count]) for count in (SMALL, LARGE))
-            print(f"| {title} | {' | '.join(cells)} |")
-        for command in ("--help", "list-plugins", "cache", "splits --backbone lenet"):
-            print(f"| {command} | {measured(*command.split(), cache=root).seconds:.1f} s |")
-        with tempfile.TemporaryFile() as output:
-            cost_of(sys.executable, "-c", PYTHON, arguments.run, images, stdout=output)
-            output.seek(0)
-            seconds = {"the whole command": costs["predict", LARGE].seconds, "Python": float(output.read())}
-    bare = bare_rate(arguments.run)
-    for way, taken in seconds.items():
-        print(
-            f"predict, {way}: {LARGE / taken:.1f} images/s, {LARGE / taken / bare:.0%} of the bare model's {bare:.1f}"
-        )
+    data, rows = parser.parse_args().data, {}
+    for count, size in INPUTS.values():
+        with tempfile.TemporaryDirectory() as name:
+            out = Path(name)
+            for title, command in commands(write_images(data, count, size, out / "images"), out).items():
+                cost = cost_of(*command, ADAKIT_CACHE=str(out / f"cache of {title}"))
+                rows.setdefault(title, []).append("{:.1f} s, {:.2f} GB".format(*cost))
+    print(f"| | {' | '.join(INPUTS)} |")
+    for title, cells in rows.items():
+        print(f"| `{title}` | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

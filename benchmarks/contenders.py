@@ -8,6 +8,7 @@ It prints a line of JSON after each step, or with --score-every after that many 
 import argparse
 import itertools
 import json
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from torchvision import datasets, transforms
 WIDTH, SIZE, LR = 256, 224, 1e-4
 TO_TENSOR = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 TRAINING = transforms.Compose([transforms.RandomResizedCrop(SIZE, (0.56, 1)), *TO_TENSOR])
-SCORING = transforms.Compose([transforms.Resize(SIZE), *TO_TENSOR])
+SCORING = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(SIZE), *TO_TENSOR])
 
 
 class Finished(BaseException):
@@ -104,18 +105,49 @@ def bare(job: argparse.Namespace) -> None:
 
 
 def pytorch_adapt(job: argparse.Namespace) -> None:
+    parts = networks(job)
+    _dann_hook(job, *parts, [torch.optim.Adam(part.parameters(), LR) for part in parts], TRAINING)
+
+
+def tllib_recipe(job: argparse.Namespace) -> None:
+    """pytorch-adapt with the discriminator, optimiser, schedules and crops of TLlib's DANN example.
+
+    The discriminator has no BatchNorm: pytorch-adapt gives it each domain apart, so that would hide the domain from it.
+    """
+
+    class WarmStart(nn.Module):
+        def forward(self, features: torch.Tensor) -> torch.Tensor:
+            weight = math.tanh(schedule.last_epoch / 2000)
+            return features.detach().lerp(features, weight)
+
+    def hidden(inputs: int) -> nn.Module:
+        return nn.Sequential(nn.Linear(inputs, 1024), nn.ReLU())
+
+    encoder, head, _ = networks(job)
+    judge = nn.Sequential(WarmStart(), hidden(WIDTH), hidden(1024), nn.Linear(1024, 1)).to(job.device)
+    new = nn.ModuleList([encoder[1:], head, judge]).parameters()
+    groups = [{"params": encoder[0].parameters(), "lr": 0.001}, {"params": new, "lr": 0.01}]
+    optimiser = torch.optim.SGD(groups, momentum=0.9, weight_decay=1e-3, nesterov=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: (1 + 0.001 * step) ** -0.75)
+    crops = [transforms.Resize(256), transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip()]
+    _dann_hook(job, encoder, head, judge, [optimiser], transforms.Compose([*crops, *TO_TENSOR]), schedule.step)
+
+
+def _dann_hook(
+    job: argparse.Namespace, encoder: nn.Module, head: nn.Module, judge: nn.Module, optimisers: list,
+    transform: Callable, after_step: Callable = lambda: None,
+) -> None:  # fmt: skip
     from pytorch_adapt.datasets import CombinedSourceAndTargetDataset, SourceDataset, TargetDataset
     from pytorch_adapt.hooks import DANNHook
     from pytorch_adapt.utils.common_functions import batch_to_device
 
-    encoder, head, judge = networks(job)
-    models = {"G": encoder, "C": head, "D": nn.Sequential(judge, nn.Flatten(0))}
-    hook = DANNHook([torch.optim.Adam(model.parameters(), LR) for model in models.values()])
-    source, target = (datasets.ImageFolder(folder, TRAINING) for folder in (job.source, job.target))
+    models, hook = {"G": encoder, "C": head, "D": nn.Sequential(judge, nn.Flatten(0))}, DANNHook(optimisers)
+    source, target = (datasets.ImageFolder(folder, transform) for folder in (job.source, job.target))
     both = CombinedSourceAndTargetDataset(SourceDataset(source), TargetDataset(target))
     loader, clock = DataLoader(both, job.batch, True, drop_last=True, **loader_options(job)), Clock(job)
     for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
         hook(models | batch_to_device(batch, job.device))
+        after_step()
         clock.tick(nn.Sequential(encoder, head))
 
 
@@ -177,7 +209,7 @@ def adakit(job: argparse.Namespace) -> None:
         )  # fmt: skip
 
 
-CONTENDERS = {each.__name__: each for each in (adakit, bare, plain, pytorch_adapt, skada)}
+CONTENDERS = {each.__name__: each for each in (adakit, bare, plain, pytorch_adapt, tllib_recipe, skada)}
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
-"""Parts of the real data, as list files, for the rows on label shift and on few labels."""
+"""Parts of the real data, as list files, for the rows on few labels."""
 
 import csv
-import random
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,14 +10,8 @@ def by_class(folder: Path) -> list[list[Path]]:
 
 
 def write(data: Path, out: Path) -> None:
-    webcam, night = by_class(data / "office31/webcam"), by_class(data / "gardens_point/night")
-    ranks = random.Random(0).sample(range(len(webcam)), len(webcam))
+    night = by_class(data / "gardens_point/night")
     parts = {
-        "ten-classes": webcam[:10],
-        # The rarest class keeps a twentieth of its images.
-        "long-tail": [
-            own[: max(1, round(len(own) * 0.05 ** (rank / 30)))] for own, rank in zip(webcam, ranks, strict=True)
-        ],
         "night-1": [own[4:5] for own in night],
         "night-5": [own[::2] for own in night],
         "night-rest": [own[1::2] for own in night],

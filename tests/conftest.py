@@ -17,6 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Tests run side by side, and the processes that they start must compute as they do.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
 torch.set_num_threads(1)
 
 

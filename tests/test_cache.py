@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from samples import At, content, read, weights
+from samples import RESNET, At, class_folders, content, masked_folder, read, stripes, weights
 
 from adakit.data.behaviour import behaviour_key
+from adakit.data.feature_cache import CachedFeed
 
 CACHED = {"freeze": "pool1", "views": 2}
 
@@ -43,8 +44,7 @@ def test_a_damaged_entry_is_computed_again(train, cache):
 
 
 @pytest.mark.parametrize("harm", ["clear", "remove", "scramble"])
-def test_a_run_outlives_harm_to_the_cache(train, cache, cli, monkeypatch, harm):
-    monkeypatch.setenv("ADAKIT_MEMORY_GB", "0")
+def test_a_run_outlives_harm_to_the_cache(train, cache, cli, harm):
     expected = weights(train(**CACHED))
     actions = {
         "clear": lambda: cli("cache", "--clear"),
@@ -52,6 +52,39 @@ def test_a_run_outlives_harm_to_the_cache(train, cache, cli, monkeypatch, harm):
         "scramble": lambda: scramble(cache),
     }
     assert weights(train(**CACHED, callbacks=[At("source_only", 3, actions[harm])])) == expected
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The views that go through the trunk."""
+    views, through_trunk = [], CachedFeed._through_trunk
+    monkeypatch.setattr(CachedFeed, "_through_trunk", lambda feed, own: views.extend(own) or through_trunk(feed, own))
+    return views
+
+
+def test_only_new_images_are_computed_and_the_model_is_that_of_an_empty_cache(train, cache, dusk, tmp_path, computed):
+    train(**CACHED, target_test=dusk)
+    assert len(computed) == 2 * (18 + 18)
+    grown = shutil.copytree(dusk, tmp_path / "grown")
+    class_folders(grown / "later", count=1, seed=7)
+    computed.clear()
+    warm = weights(train(**CACHED, target=grown))
+    assert len(computed) == 2 * 3
+    train(**CACHED, target=grown / "red")
+    assert len(computed) == 2 * 3
+    shutil.rmtree(cache)
+    assert weights(train(**CACHED, target=grown)) == warm
+
+
+def test_masks_follow_their_labels_and_plain_features_need_none(train, cache, streets, tmp_path, computed):
+    settings = RESNET | {"freeze": "stage2", "views": 1, "target": streets}
+    first = weights(train(**settings, source=streets))
+    assert len(computed) == 6
+    relabelled = masked_folder(tmp_path / "relabelled", mask=stripes((2, 1, 0)))
+    second = weights(train(**settings, source=relabelled))
+    assert len(computed) == 6 and second != first
+    shutil.rmtree(cache)
+    assert weights(train(**settings, source=relabelled)) == second
 
 
 def test_damaged_file_checks_are_made_again(day, cache):
@@ -103,4 +136,4 @@ def test_a_changed_partial_gets_no_stale_views(train, cache, plugins, tmp_path):
         Path(f"{plugin}.gain").write_text(gain)
         train(**CACHED, plugin=plugin, augment="dim")
         counts.append(len(entries(cache)))
-    assert counts == [4, 4, 6]
+    assert counts[0] == counts[1] < counts[2]

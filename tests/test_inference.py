@@ -4,18 +4,15 @@ import sys
 
 import numpy as np
 import pytest
-import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from samples import noise, save
-from torch import nn
 
 import adakit
 from adakit.data.images import as_viewed, open_file
 from adakit.data.tiles import tiles
-from adakit.folding import folded
 
 WITHOUT_ADAKIT = """
 import json, sys
@@ -26,26 +23,6 @@ session = onnxruntime.InferenceSession(sys.argv[1])
 labels = session.run(["labels"], {"images": numpy.stack([Image.open(path) for path in sys.argv[2:]])})[0]
 print(json.dumps([labels.tolist(), json.loads(session.get_modelmeta().custom_metadata_map["classes"])]))
 """
-
-
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])
-def test_folding_removes_batchnorm_and_keeps_the_output(name):
-    model, images = timm.create_model(name), torch.randn(4, 3, 32, 32)
-    model(images)
-    fast = folded(model.eval(), images[:1])
-    assert not any(isinstance(module, nn.BatchNorm2d) for module in fast.modules())
-    torch.testing.assert_close(fast(images), model(images), atol=1e-4, rtol=1e-4)
-
-
-def test_a_convolution_with_a_second_user_is_not_folded():
-    class Forked(nn.Sequential):
-        def forward(self, images):
-            features = self[0](images)
-            return self[1](features) + features
-
-    model = Forked(nn.Conv2d(3, 2, 1), nn.BatchNorm2d(2)).eval()
-    model[1].running_mean += 1
-    assert folded(model, torch.randn(1, 3, 4, 4)) is model
 
 
 @given(*[st.integers(1, 40)] * 4)

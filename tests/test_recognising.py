@@ -1,5 +1,6 @@
 """Data is recognised by its content, and what cannot be read is refused by name."""
 
+import logging
 import os
 import shutil
 
@@ -207,7 +208,8 @@ def test_an_image_with_two_labels_is_refused(tmp_path):
         read(write(tmp_path / "list.txt", "a.png cat\na.png dog\n"))
 
 
-def test_names_that_are_not_utf8(cli, tmp_path, train):
+def test_names_that_are_not_utf8(cli, tmp_path, train, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("adakit"), "propagate", False)  # pytest-xdist cannot carry such a log
     odd = os.fsdecode(b"stra\xdfe")
     data = tmp_path / "data"
     for channel, name in enumerate(["road", odd]):

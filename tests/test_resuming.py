@@ -161,7 +161,7 @@ def test_a_candidate_whose_layers_have_changed_starts_again(train, tmp_path):
 
 def test_a_stopped_run_keeps_its_backbones_revision(train, tmp_path, monkeypatch):
     with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
-        earlier.setattr("adakit_plugins.backbones.timm_models._REVISION", 1)
+        earlier.setattr("adakit_plugins.backbones.timm_models.REVISION", 1)
         train(**STATEFUL, out=tmp_path / "run", callbacks=[At("adversarial", 4, ctrl_c)])
     config = tmp_path / "run" / "config.toml"
     config.write_text(config.read_text().replace("backbone = 1\n", ""))  # the first release wrote none

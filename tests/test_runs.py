@@ -69,7 +69,7 @@ def test_source_only_never_sees_a_target_image(train, tmp_path, monkeypatch, aug
     night = class_folders(tmp_path / "night", seed=9, gain=0.2)
     train(**RESNET, augment=augment)
     train(**RESNET, augment=augment, target=night, target_labelled=night)
-    (_, source_only, adapted), (_, other_source_only, other_adapted, _) = saved[:3], saved[3:]
+    (_, source_only, adapted), (_, other_source_only, other_adapted, *_) = saved[:3], saved[3:]
     assert any("running_mean" in name for name in source_only)
     torch.testing.assert_close(source_only, other_source_only, rtol=0, atol=0)
     assert not torch.equal(adapted["neck.1.running_mean"], other_adapted["neck.1.running_mean"])
@@ -122,8 +122,7 @@ def test_cached_features_are_computed_once_and_change_nothing(train, pretrained,
     torch.testing.assert_close(inputs[: len(fresh)], inputs[len(fresh) :], rtol=1e-4, atol=1e-5)
     assert [step["task"] for step in fresh] == pytest.approx([step["task"] for step in cached], rel=0.01)
     cold = train(**settings, views=3)
-    monkeypatch.setenv("ADAKIT_MEMORY_GB", "0")
-    monkeypatch.setattr(ImageFeed, "batch", None)
+    monkeypatch.setattr(ImageFeed, "through_trunk", None)
     assert weights(train(**settings, views=3)) == weights(cold) != weights(train(**settings, views=3, seed=1))
 
 

@@ -105,5 +105,5 @@ def test_a_folder_of_other_files_is_not_used(sweep, tmp_path):
 
 
 def test_the_shipped_sweep_files_are_valid():
-    for name, cells in (("examples/sweeps/loss_and_weight.toml", 6), ("benchmarks/methods.toml", 11)):
+    for name, cells in (("examples/sweeps/loss_and_weight.toml", 6), ("benchmarks/methods.toml", 12)):
         assert len(read_grid(Path(__file__).parents[1] / name, {}).cells) == cells

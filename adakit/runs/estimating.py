@@ -87,8 +87,8 @@ class Estimator:
         scores = field.scores.lerp(seen.probabilities - 1 / self.classes, model_share)
         return estimate_classes(field._replace(scores=scores), seen.probabilities, is_independent)
 
-    def _observe(self, feed: Feed, images: int | None = None, augmented: bool = False) -> Observation:
-        seen = observe(self.network, feed, images, augmented)
+    def _observe(self, feed: Feed, images: int | None = None) -> Observation:
+        seen = observe(self.network, feed, images)
         require_finite(seen.probabilities)
         return seen
 
@@ -106,8 +106,10 @@ class Estimator:
         table = torch.empty(0)
         for view in range(_MOST_VIEWS):
             is_augmented = view > 0 or count == _SOURCE_ROWS
-            seen = self._observe(feed, min(count, _SOURCE_ROWS - len(table)), is_augmented)
-            table = torch.cat([table, torch.cat([seen.reference, seen.labels[:, None]], 1)]).unique(dim=0)
+            seen = observe(self.network, feed, min(count, _SOURCE_ROWS - len(table)), is_augmented)
+            rows = torch.cat([seen.reference, seen.labels[:, None]], 1)
+            is_sound = rows.isfinite().all(1)  # as in training, one bad augmentation is skipped
+            table = torch.cat([table, rows[is_sound]]).unique(dim=0)
             if len(table) == _SOURCE_ROWS:
                 break
         return Labelled(table[:, :-1], table[:, -1].long())

@@ -81,8 +81,11 @@ class Network:
         return nn.Sequential(self.encoder, self.head)
 
     def frozen_copy(self) -> nn.Module:
-        """Of `trained_layers`, as they are now."""
-        return copy.deepcopy(self.trained_layers()).requires_grad_(False).eval()
+        """Of `trained_layers`, as they are now. It serves training, and so computes in training's precision."""
+        parts = copy.deepcopy([self.encoder, self.head])
+        for part in parts:
+            part.bf16_in_evaluation = part.bf16
+        return nn.Sequential(*parts).requires_grad_(False).eval()
 
     def edit_inputs(self, edit: Callable[..., Tensor], first: Features, *others: Features) -> Features:
         """`first`, with `edit(first's map, others' maps...)` in place of each of its tensors, seen as N x C x H x W."""

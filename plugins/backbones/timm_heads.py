@@ -51,6 +51,8 @@ class Fusion(nn.Module):
         return torch.relu(sum(enlarged, maps[0]))
 
     def _prepared(self, features: Tensor) -> Tensor:
+        if torch.is_autocast_enabled("cpu"):  # which would convert only after these two passes over the memory
+            features = features.to(torch.get_autocast_dtype("cpu"))
         if self.normalised:  # darkness changes the length of a location's features more than their direction
             features = F.layer_norm(features.permute(0, 2, 3, 1), features.shape[1:2]).permute(0, 3, 1, 2)
         return self.dropout(features)

@@ -55,8 +55,9 @@ class SelfTraining(Method):
     @torch.no_grad()
     def pseudo_labels(self, step: Step) -> Tensor:
         # A crop moves the pixels, so a segmenter's teacher must see the view that the student does.
-        logits = self.teacher.eval()(step.target_inputs if self.dense else step.plain_target_inputs).movedim(1, -1)
-        confidence, labels = (logits + self.bias).softmax(-1).max(-1)
+        logits = self.teacher.eval()(step.target_inputs if self.dense else step.plain_target_inputs).contiguous()
+        bias = self.bias[:, None, None] if self.dense else self.bias
+        confidence, labels = (logits + bias).softmax(1).max(1)
         if self.balance:
             if step.labels is not None:
                 self.source_counts.add_(self._counts(step.labels))
