@@ -59,7 +59,8 @@ def adakit_methods(register: Register) -> None:
     """Subclasses of `Method`, built as `(context: MethodContext)`.
 
     Traits: `tasks`; `source_free=True` if it needs no source data; `candidates=True` if the target instead maps each
-    task to the tuples of methods to choose among.
+    task to the tuples of methods to choose among; `plain_target`, the tasks in which it gains nothing from augmented
+    target images, which then need not pass through a frozen trunk.
     """
 
 

@@ -28,6 +28,7 @@ PAIRS = {
     "tuning": ["amazon-webcam", "day-night", "mnist-usps", "usps-mnist"],
     "report": ["webcam-amazon", "night-day"],
 }
+REPORT_DRAW = 1  # raise it after any tuning that has seen the report pairs, so that their targets are drawn afresh
 NO_SHIFT, UNKNOWN_CLASSES = CHECKS = "no shift", "unknown classes"
 FEW_LABELS, LARGE_TARGET = 10, 50
 RIVALS = [("anchored",), ("adversarial",), ("mcc", "neighbourhood"), ("entropy",), ("min_entropy",), ("self_training",)]
@@ -67,7 +68,9 @@ def cases(pair: str, seed: int, domains: dict[str, Domain]) -> Iterator[Case]:
         sets = {"source": (source, training), "target": (domain, shown), "target_test": (domain, scored)}
         return Case(pair, shift, seed, sets)
 
-    random = np.random.default_rng([zlib.crc32(pair.encode()), seed])
+    random = np.random.default_rng(
+        [zlib.crc32(pair.encode()), seed, *([REPORT_DRAW] if pair in PAIRS["report"] else [])]
+    )
     for shift, draw in SHIFTS.items():
         shown = draw(target_labels, random)
         yield case(shift, everything, target, shown, shown)

@@ -72,9 +72,9 @@ class Domain:
     operations: int
 
     def tokens_of(self, indices: np.ndarray, labelled: bool) -> np.ndarray:
-        """Each says in its second pixel how many views a real run would give its image."""
+        """Each says in its second pixel how many views the default command would give its image."""
         tokens, count = self.tokens[indices], len(indices)
-        views = default_views(count, labelled, self.operations)
+        views = default_views(count, labelled, self.operations) if labelled else count
         tokens[:, 0, 1, 0] = np.ceil((views - np.argsort(np.argsort(indices))) / count)
         return tokens
 

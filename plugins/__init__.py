@@ -57,7 +57,11 @@ def adakit_methods(register: Register) -> None:
     register("auto", _lazy("methods.auto:CANDIDATES"), "The default methods of the task", candidates=True)
     register(
         "anchored", _lazy("methods.anchored:Anchored"), "Learn an estimate that assumes no class proportions",
-        tasks=_CLASSIFICATION, source_free=True, uses_estimate=True,
+        tasks=_CLASSIFICATION, source_free=True, uses_estimate=True, plain_target=_CLASSIFICATION,
+    )  # fmt: skip
+    register(
+        "self_training", _lazy("methods.self_training:SelfTraining"), "Learn the target from a moving-average teacher",
+        source_free=True, plain_target=_SEGMENTATION,
     )  # fmt: skip
     register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
     both = _CLASSIFICATION + _SEGMENTATION
@@ -71,7 +75,6 @@ def adakit_methods(register: Register) -> None:
         ("entropy", "confidence:Entropy", both, True, "Information maximisation on the target"),
         ("min_entropy", "confidence:MinimumEntropy", both, True, "Entropy minimisation on the target"),
         ("neighbourhood", "neighbourhood:Neighbourhood", _CLASSIFICATION, True, "Alike target images get one class"),
-        ("self_training", "self_training:SelfTraining", both, True, "Learn the target from a moving-average teacher"),
         ("adabn", "adabn:AdaptiveBatchNorm", both, True, "BatchNorm statistics from the target"),
     ):
         register(name, _lazy(f"methods.{target}"), summary, tasks=tasks, source_free=source_free)

@@ -38,3 +38,7 @@ def _misfit(names: Sequence[str], settings: Settings, task: TaskName) -> str | N
 
 def uses_estimate(methods: Iterable[str]) -> bool:
     return any(registry().find("method", name).traits.get("uses_estimate") for name in methods)
+
+
+def takes_plain_target(methods: Iterable[str], task: TaskName) -> bool:
+    return all(task in registry().find("method", name).traits.get("plain_target", ()) for name in methods)

@@ -30,7 +30,7 @@ class Feeds:
     tests: dict[str, tuple[ImageSet, Feed]]
 
 
-def prepare_feeds(data: RunData, supply: Supply, schedule: Schedule) -> Feeds:
+def prepare_feeds(data: RunData, supply: Supply, schedule: Schedule, plain_target: bool) -> Feeds:
     # The same whatever the method, so that runs that differ only in that share their views and baseline.
     draws = 2 * schedule.steps * schedule.batch_size
     source: Feed | None = None
@@ -44,13 +44,13 @@ def prepare_feeds(data: RunData, supply: Supply, schedule: Schedule) -> Feeds:
         if data.held_out:
             tests["source"] = data.source.subset(data.held_out), Subset(whole, data.held_out)
     few = supply.for_training(data.target_labelled, draws) if data.target_labelled else None
-    target, count = supply.for_training(data.target, draws), len(data.target)
+    target, count = supply.for_training(data.target, draws, plain=plain_target), len(data.target)
     validation = data.target, target
     if count >= _LEAST_TO_HOLD_OUT[data.classes.task]:  # the order is by a hash of the pixels, so as good as random
         held = range(min(_MOST_HELD_OUT, count // 10))
         validation, target = (data.target.subset(held), Subset(target, held)), Subset(target, range(len(held), count))
     validation = _without(*validation, data.target_labelled)
-    via = [supply.for_training(images, draws) for images in data.via]
+    via = [supply.for_training(images, draws, plain=plain_target) for images in data.via]
     oracle = supply.for_training(data.oracle, draws) if data.oracle else None
     tests |= {domain: (images, supply.for_scoring(images)) for domain, images in data.tests.items()}
     supply.fill()

@@ -13,7 +13,7 @@ from adakit.callbacks import Callback, Callbacks
 from adakit.data.feeds import Feed
 from adakit.devices import choose_device
 from adakit.errors import InputError
-from adakit.runs.candidates import candidates, uses_estimate
+from adakit.runs.candidates import candidates, takes_plain_target, uses_estimate
 from adakit.runs.checkpoints import Checkpoints, stage_name
 from adakit.runs.data import read_run_data
 from adakit.runs.feeds import prepare_feeds
@@ -76,7 +76,8 @@ class Job:
         common = SharedPhases(shared, self.settings, self.inputs) if shared else None
         self.checkpoints = Checkpoints(folder, self.network, self.settings, self.callback, self.began, common)
         try:
-            self.feeds = prepare_feeds(self.data, self.supply, self.schedule)
+            plain_target = all(takes_plain_target(methods, self.task.name) for methods in self.candidates.values())
+            self.feeds = prepare_feeds(self.data, self.supply, self.schedule, plain_target)
             judge = self._train_all()
             results = ranks.from_main(lambda: self._deliver(folder, judge))
         except KeyboardInterrupt:

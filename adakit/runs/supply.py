@@ -27,14 +27,14 @@ from adakit.training.network import Network
 log = logging.getLogger("adakit")
 _SETS_IN_A_RUN = 4
 _MOST_VIEWS = 8
-_OPERATIONS_A_SET = 8 * 10**12  # about 12 s on two cores with bf16
+# Augmented views are what carries a small source to other lighting, and they gain little beyond this much work.
+_OPERATIONS_A_SET, _OPERATIONS_FOR_A_LARGE_SOURCE = 10 * 10**12, 6 * 10**12
 
 
 def default_views(images: int, labelled: bool, operations: int) -> int:
     """How many views a set gets in all, plain ones included, behind a trunk of so many operations an image."""
-    affordable = _OPERATIONS_A_SET // operations
-    least = images + (min(images, affordable * 3 // 4) if labelled else 0)
-    return min(images * _MOST_VIEWS, max(least, affordable))
+    least = images + (min(images, _OPERATIONS_FOR_A_LARGE_SOURCE // operations) if labelled else 0)
+    return min(images * _MOST_VIEWS, max(least, _OPERATIONS_A_SET // operations))
 
 
 class Supply:
@@ -56,13 +56,16 @@ class Supply:
     def fresh(self, images: ImageSet) -> ImageFeed:
         return ImageFeed(images, self.backbone, self.trunk, self.augment)
 
-    def for_training(self, images: ImageSet, draws: int, style: ImageSet | None = None) -> Feed:
-        """`draws` is how many images training takes from it. `style` is for augmentations that use the target."""
+    def for_training(self, images: ImageSet, draws: int, style: ImageSet | None = None, plain: bool = False) -> Feed:
+        """`draws` is how many images training takes from it. `style` is for augmentations that use the target.
+
+        A set that serves as well `plain` gets no augmented views behind a frozen trunk, unless --views asks for them.
+        """
         feed, key = self.fresh(images), self.augmentation_key
         if style:
             feed.augment = functools.partial(self._styled, self.fresh(style))
             key = (*key[:2], key[2] + style.fingerprint(with_labels=False))
-        return self._planned(feed, self._views(images, draws), key, draws)
+        return self._planned(feed, self._views(images, draws, plain), key, draws)
 
     def for_scoring(self, images: ImageSet) -> Feed:
         """Without labels, which scoring reads at their own size."""
@@ -84,10 +87,10 @@ class Supply:
             for feed in self._cached:
                 feed.prepare(stores, self.callback)
 
-    def _views(self, images: ImageSet, draws: int) -> int:
+    def _views(self, images: ImageSet, draws: int, plain: bool) -> int:
         if self.trunk.runner is None or self.settings.views == 0:
             return 0
-        if not self.augment:
+        if not self.augment or (plain and self.settings.views is None):
             views = len(images)
         elif self.settings.views:
             views = len(images) * self.settings.views
