@@ -6,6 +6,7 @@ With --device cpu --steps 2 --size 48x48 --seeds 1 it only shows that the script
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -58,7 +59,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=type(default), default=default)
     given = parser.parse_args()
     if given.device == "cuda":
-        subprocess.run([sys.executable, "-m", "pytest", HERE.parent / "tests" / "test_devices.py"], check=True)
+        tests = [sys.executable, "-m", "pytest", HERE.parent / "tests", "-k", "gpu"]
+        subprocess.run(tests, check=True, env=os.environ | {"ADAKIT_TEST_GPU": "1"})
         peers = [HERE / "peers.py", given.data, "resnet50", "--python", given.python, "--device", "cuda"]
         subprocess.run([sys.executable, *peers], check=True)
     camvid = given.data / "camvid"

@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
 torch.set_num_threads(1)
+if not os.environ.get("ADAKIT_TEST_GPU"):  # most tests compare bit for bit, which only a CPU allows
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -175,6 +176,12 @@ def test_a_long_stream_moves_to_a_faster_engine(plugins, classifier, dusk):
     model.predict(files[0])
     assert not prepared
     assert len(list(model.stream(file for file in files * 60))) == 60 * len(files) and len(prepared) == 1
+
+
+def test_a_model_on_an_engine_can_be_pickled(classifier, dusk):
+    model, files = adakit.load(classifier, "cpu", engine="torch-bf16"), sorted(dusk.rglob("*.png"))
+    expected = model.predict(files)
+    assert pickle.loads(pickle.dumps(model)).predict(files) == expected
 
 
 def test_the_libraries_load_without_their_telemetry_and_leave_no_trace():

@@ -14,7 +14,6 @@ from adakit.errors import RunError
 _KEY_BYTES = 16
 # A pack is checked, and dropped from the cache, as a whole. A file for each record would be slow on any disk.
 _PACK_BYTES, _PACK_RECORDS = 128 * 2**20, 4096
-_IN_MEMORY = 32 * 2**20
 
 
 def key_of(*parts: object) -> bytes:
@@ -31,7 +30,7 @@ class Records:
         self.family, self.size = key_of(family, size).hex(), size
         self.places: dict[bytes, int] = {}
         self._unstored: list[bytes] = []
-        self._copy = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=cache_folder("features"))  # noqa: SIM115
+        self._copy = tempfile.TemporaryFile(dir=cache_folder("features"))  # noqa: SIM115
         weakref.finalize(self, self._copy.close)
 
     def fetch(self, keys: Iterable[bytes]) -> None:

@@ -1,7 +1,7 @@
 """Chooses an engine for a network, and checks it against torch before its outputs are used."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ _RATE_OF_A_CORE, _RATE_OF_AN_ACCELERATOR = 7e10, 1e13
 # The length of the error over that of the output. bf16 gives up to 0.03 on deep networks; a wrong graph gives about 1.
 _TOLERANCE, _REDUCED_TOLERANCE = 1e-3, 0.06
 _CHECKED_IMAGES = 2
+_Offers = dict[str, tuple[Engine, Forecast]]
 
 
 class _Flattened(nn.Module):
@@ -40,17 +41,23 @@ class Runner:
 
     def __init__(
         self, network: nn.Module, tensors: Callable[[Any], Sequence[Tensor]], example: Tensor, engine: str,
-        full_precision: bool = False, options: dict[str, Any] | None = None,
+        full_precision: bool = False, options: Mapping[str, Any] | None = None,
     ) -> None:  # fmt: skip
         self.plain = _Flattened(network, tensors).eval()
         operations = count_operations(self.plain, example[:1])
         share = operations.convolutions / operations.total
         self.work = Workload(self.plain, example, operations.total, share, full_precision)
         self._is_named, self._options = engine != AUTO, options or {}
-        self._offers = self._all_offers() if engine == AUTO else {} if engine == PLAIN else self._offer(engine)
+        self._offers: _Offers = {}
+        if engine != PLAIN:
+            self._offers = self._offer(engine) if self._is_named else self._all_offers()
         self._images, self._in_use = 0, PLAIN
         self._forward: Forward = self.plain
         self.expect(0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for another process, sets its engine up again."""
+        return vars(self) | {"_forward": self.plain, "_in_use": PLAIN}
 
     def expect(self, images: int) -> None:
         """Chooses the engine that would be done with so many images soonest."""
@@ -71,7 +78,7 @@ class Runner:
             except Exception as error:
                 reason = str(error).strip().partition("\n")[0]
                 level = logging.WARNING if self._is_named else logging.DEBUG
-                log.log(level, "The engine %s cannot run this model, so torch does: %s", self.engine, reason)
+                log.log(level, "The engine %s cannot run this model, and is not used: %s", self.engine, reason)
                 del self._offers[self.engine]
                 self.expect(self._images)
                 return self(batch)
@@ -94,15 +101,15 @@ class Runner:
         setup = 0 if name in (self._in_use, PLAIN) else forecast.setup_seconds + _CHECKED_IMAGES * plain_seconds
         return setup + self._images * plain_seconds / forecast.speedup
 
-    def _offer(self, name: str) -> dict[str, tuple[Engine, Forecast]]:
+    def _offer(self, name: str) -> _Offers:
         engine = registry().find("engine", name).bind(self._options)()
         forecast = engine.forecast(self.work)
         if forecast.reduced and self.work.full_precision:
             raise InputError(f"The engine {name} computes in less than fp32, which --precision fp32 rules out.")
         return {name: (engine, forecast)}
 
-    def _all_offers(self) -> dict[str, tuple[Engine, Forecast]]:
-        offers = {}
+    def _all_offers(self) -> _Offers:
+        offers: _Offers = {}
         for plugin in registry().of_kind("engine"):
             try:
                 offers |= self._offer(plugin.name)

@@ -70,9 +70,7 @@ class Model:
         self.backbone, self.card, self.size, self.tile = backbone, card, card.preprocessing.size, tile
         self.classes, self.task = list(card.classes.names), card.classes.task
         backbone.model.eval()
-        self._runner: Runner | None = Runner(
-            backbone.model, lambda output: [main_tensor(output)], backbone.example(1), engine
-        )
+        self._runner: Runner | None = Runner(backbone.model, _logits_alone, backbone.example(1), engine)
         self._served = self._announced = 0
         self._ids = np.array(card.classes.ids, np.uint8 if max(card.classes.ids, default=0) < 256 else np.uint16)
 
@@ -182,6 +180,10 @@ class Model:
             scorer = score(logits_of, images, self.size, self.card.classes, free_space, callback)
         doubt = doubt_about_ids(scorer.pairs, self.classes)
         return scorer.scores() | {"images": len(images)} | ({"doubt": doubt} if doubt else {})
+
+
+def _logits_alone(output: Any) -> list[Tensor]:
+    return [main_tensor(output)]
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ _OPENVINO_CONVERTER = "openvino.tools.ovc"
 class OnnxRuntime(Engine):
     def forecast(self, work: Workload) -> Forecast:
         _require_cpu(work, "onnxruntime")
-        return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=1.95, of_convolutions=1.7))
+        return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=1.85, of_convolutions=1.15))
 
     def prepare(self, work: Workload) -> Forward:
         onnxruntime = import_onnxruntime()
@@ -37,8 +37,8 @@ class OpenVino(Engine):
         if not importlib.util.find_spec("openvino"):
             _import_openvino()  # for its message
         if self._in_bf16(work):
-            return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=4.0, of_convolutions=3.8), reduced=True)
-        return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=2.2, of_convolutions=1.9))
+            return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=4.1, of_convolutions=2.45), reduced=True)
+        return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=2.3, of_convolutions=1.2))
 
     def prepare(self, work: Workload) -> Forward:
         core = _import_openvino().Core()

@@ -18,7 +18,7 @@ _EMULATED_BF16 = 0.2  # its speed on a processor that has no instructions for it
 
 class Torch(Engine):
     def forecast(self, work: Workload) -> Forecast:
-        speedup = work.speedup(of_matrices=1.9 if has_onednn(work.device) else 1.1, of_convolutions=1.2)
+        speedup = work.speedup(of_matrices=1.9 if has_onednn(work.device) else 1.1, of_convolutions=1.15)
         return Forecast(_REWRITING_SECONDS, speedup)
 
     def prepare(self, work: Workload) -> Forward:
@@ -29,7 +29,7 @@ class TorchBf16(Engine):
     def forecast(self, work: Workload) -> Forecast:
         if work.device.type not in ("cpu", "cuda"):
             raise InputError("The engine torch-bf16 runs on the CPU or with CUDA.")
-        speedup = work.speedup(of_matrices=4.0, of_convolutions=2.6) if has_bf16(work.device) else _EMULATED_BF16
+        speedup = work.speedup(of_matrices=4.0, of_convolutions=2.0) if has_bf16(work.device) else _EMULATED_BF16
         return Forecast(_REWRITING_SECONDS, speedup, reduced=True)
 
     def prepare(self, work: Workload) -> Forward:

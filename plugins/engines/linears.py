@@ -20,8 +20,9 @@ class PackedLinear(nn.Module):
         dtype = self.dtype if inputs.ndim > 2 else torch.float32
         weight, bias = self._ready.get(dtype) or self._ready.setdefault(dtype, self._packed(dtype))
         if weight.is_mkldnn:
-            activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(inputs.to(dtype).contiguous(), weight, bias, *activation)
+            activation, approximation = ("gelu", "none") if self.gelu else ("none", "")
+            inputs = inputs.to(dtype).contiguous()
+            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, activation, [], approximation)
         with torch.autocast(inputs.device.type, enabled=False):
             outputs = F.linear(inputs.to(dtype), weight, bias)
         return F.gelu(outputs) if self.gelu else outputs
