@@ -28,7 +28,7 @@ log = logging.getLogger("adakit")
 _SETS_IN_A_RUN = 4
 _MOST_VIEWS = 8
 # Augmented views are what carries a small source to other lighting, and they gain little beyond this much work.
-_OPERATIONS_A_SET, _OPERATIONS_FOR_A_LARGE_SOURCE = 10 * 10**12, 6 * 10**12
+_OPERATIONS_A_SET, _OPERATIONS_FOR_A_LARGE_SOURCE = 14 * 10**12, 6 * 10**12
 
 
 def default_views(images: int, labelled: bool, operations: int) -> int:
