@@ -33,7 +33,15 @@ DOMAINS = {
     "usps": ("digits/usps.npz", 1000, 4000),
 }
 TOKEN_SIZE, MOST_VIEWS = (8, 8), 8
-SETTINGS = {"backbone": "arena", "split": "neck", "freeze": "trunk", "augment": "stored", "views": 0, "workers": 0}
+SETTINGS = {
+    "task": "classification",
+    "backbone": "arena",
+    "split": "neck",
+    "freeze": "trunk",
+    "augment": "stored",
+    "views": 0,
+    "workers": 0,
+}
 
 
 def images_of(data: Path, domain: str) -> ImageSet:
