@@ -1,10 +1,14 @@
 """What an engine plugin is asked, and what it answers."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+
+from adakit.devices import uses_fast_convolutions
+from adakit.kernels.convolutions import FastConvolutions
 
 Forward = Callable[[Tensor], Sequence[Tensor]]
 
@@ -26,6 +30,11 @@ class Workload:
     @property
     def device(self) -> torch.device:
         return self.example.device
+
+    def fast_convolutions(self) -> contextlib.AbstractContextManager:
+        """Inside it, torch's layers use adakit's own convolutions where those are faster."""
+        precision = "fp32" if self.full_precision else "auto"
+        return FastConvolutions() if uses_fast_convolutions(precision, self.device) else contextlib.nullcontext()
 
     def speedup(self, of_matrices: float, of_convolutions: float) -> float:
         """The whole network's, from those of its two kinds of work."""

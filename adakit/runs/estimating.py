@@ -1,6 +1,7 @@
 """Shows a run's images to the unadapted network, and estimates the classes of each target from what it sees."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -76,16 +77,17 @@ class Estimator:
 
     def _of_pool(self, seen: Observation, fit: SourceFit | None, is_far: bool) -> Estimate:
         """A pool that `is_far` along a gradual path is past what the unadapted model knows."""
+        is_frozen = self.network.starts_from_vectors
+        read = functools.partial(estimate_classes, is_independent=is_frozen and fit is not None, firmly=is_frozen)
         if fit is None:
-            field = field_without_source(seen.reference, seen.probabilities)
-            return estimate_classes(field, seen.probabilities, is_independent=False)
-        field, is_independent = fit.field(seen.reference), self.network.starts_from_vectors
+            return read(field_without_source(seen.reference, seen.probabilities), seen.probabilities)
+        field = fit.field(seen.reference)
         if is_far:
-            return estimate_classes(field, _as_probabilities(field.scores), is_independent)
+            return read(field, _as_probabilities(field.scores))
         # The model speaks for a class of which it has seen more than the fit has.
         model_share = (1 - fit.counts / (_ROWS_FOR_A_CLASS if self.is_sampled else 1)).clamp_min(0)
         scores = field.scores.lerp(seen.probabilities - 1 / self.classes, model_share)
-        return estimate_classes(field._replace(scores=scores), seen.probabilities, is_independent)
+        return read(field._replace(scores=scores), seen.probabilities)
 
     def _observe(self, feed: Feed, images: int | None = None) -> Observation:
         seen = observe(self.network, feed, images)

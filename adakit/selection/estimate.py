@@ -1,6 +1,6 @@
 """Estimates the class of each target image, and with that the class proportions, assuming nothing about them.
 
-The constants were tuned on the four tuning pairs of benchmarks/arena.py, and on amazon to webcam with ResNet-50.
+The constants were tuned on the pairs of benchmarks/arena.py, and on amazon to webcam with ResNet-50.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,20 @@ from torch import Tensor
 
 from adakit.selection.kernel import Field
 
+
+class _Weights(NamedTuple):
+    """Logits are `sharpness` times the scores, plus `baseline` times the unadapted model's log-probabilities."""
+
+    sharpness: float
+    baseline: float
+
+
 _ROUNDS, _DAMPING = 15, 0.6  # undamped, two alike images can swap their classes for ever
-_SHARPNESS = 9.0  # from scores to logits. More lets a wrong majority take over; less leaves errors in place
+_SUPPLE = _Weights(9.0, 0.5)  # more sharpness lets a wrong majority take over; less leaves errors in place
+# With nothing to resist it, a class swallows an alike one, as a place does the next along a route. So the reading that
+# is used for an uneven target holds on to the unadapted model, and has a slight pressure against large classes.
+_FIRM, _SLIGHT_PRESSURE = _Weights(19.0, 3.0), 0.15
 _SLOW_START = 6.0  # the first round's sharpness when neighbours vote, so that clusters are named before they harden
-_BASELINE_WEIGHT = 0.5  # of the unadapted model's log-probabilities
 
 # The domain may favour some classes by this much, so the estimate is repeated with scores that lean either way.
 _LEAN, _LEANING_PAIRS = 0.15, 4
@@ -83,10 +93,11 @@ class _Reading(NamedTuple):
         return self.probabilities[:, 0].mean(0)
 
 
-def estimate_classes(field: Field, baseline: Tensor, is_independent: bool) -> Estimate:
+def estimate_classes(field: Field, baseline: Tensor, is_independent: bool, firmly: bool) -> Estimate:
     """`baseline` is the unadapted model's probabilities for the field's rows.
 
     The field `is_independent` of that model if it comes from the source's labels and a frozen trunk's features.
+    Reading `firmly` is for such a trunk's vectors, on which it was tuned.
     """
     reader = _Reader(field, baseline)
     free, even = reader.read(leaning=True), reader.read(pressure=_EVEN_PRESSURE)
@@ -96,6 +107,8 @@ def estimate_classes(field: Field, baseline: Tensor, is_independent: bool) -> Es
     unpushed = free.probabilities.mean(1)
     backing = field.scores.gather(1, unpushed.argmax(1, keepdim=True)).mean() / (1 - 1 / baseline.shape[1])
     is_backed = bool(backing >= (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO))
+    if firmly and evenness < 1:
+        unpushed = reader.read(_FIRM, leaning=True, pressure=_SLIGHT_PRESSURE).probabilities.mean(1)
     probabilities = (unpushed if is_backed else baseline).lerp(even.probabilities[:, 0], evenness)
     lead = probabilities.amax(1, keepdim=True) - probabilities.gather(1, baseline.argmax(1, keepdim=True))
     unclear = (lead > 0) & (lead < (1 - evenness) * _CLEAR_LEAD)
@@ -107,17 +120,20 @@ class _Reader:
 
     def __init__(self, field: Field, baseline: Tensor) -> None:
         self.field, self.classes = field, baseline.shape[1]
-        self.prior = _BASELINE_WEIGHT * baseline.clamp_min(1e-9).log()[:, None]
+        self.prior = baseline.clamp_min(1e-9).log()[:, None]
         likeness = (field.directions @ field.directions.T).fill_diagonal_(-2)
         self.neighbours = likeness.topk(min(max(voters for voters, _ in _SETTLINGS), len(likeness))).indices
 
-    def read(self, leaning: bool = False, pressure: float = 0.0, vote: float = 0.0, voters: int = 0) -> _Reading:
+    def read(
+        self, weights: _Weights = _SUPPLE, leaning: bool = False, pressure: float = 0.0, vote: float = 0.0,
+        voters: int = 0,
+    ) -> _Reading:  # fmt: skip
         """`pressure` is towards even classes, and `vote` is the say of the nearest `voters`, in logits."""
         start = self.field.scores[:, None] + (self._leans() if leaning else 0)
-        first_sharpness = _SLOW_START if vote else _SHARPNESS
+        first_sharpness = _SLOW_START if vote else weights.sharpness
         scores, bias, probabilities = start, torch.zeros(self.classes), None
-        for sharpness in torch.linspace(first_sharpness, _SHARPNESS, _ROUNDS).tolist():
-            logits = self.prior + sharpness * scores
+        for sharpness in torch.linspace(first_sharpness, weights.sharpness, _ROUNDS).tolist():
+            logits = weights.baseline * self.prior + sharpness * scores
             if vote and probabilities is not None:
                 logits = logits + vote * probabilities[self.neighbours[:, :voters]].mean(1)
             for _ in range(2 if pressure else 0):  # the bias must keep up with the rounds

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from adakit import Engine, Forecast, Forward, InputError, Workload, as_onnx, has_bf16, import_onnxruntime, require
+from adakit_plugins.engines.linears import has_avx512
 
 _CONVERSION_SECONDS = 9.0  # the exporter's imports, the conversion, and loading the result
 _OPENVINO_CONVERTER = "openvino.tools.ovc"
@@ -17,7 +18,8 @@ _OPENVINO_CONVERTER = "openvino.tools.ovc"
 class OnnxRuntime(Engine):
     def forecast(self, work: Workload) -> Forecast:
         _require_cpu(work, "onnxruntime")
-        return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=1.85, of_convolutions=1.15))
+        matrices, convolutions = (1.85, 1.15) if has_avx512(work.device) else (1.0, 1.3)
+        return Forecast(_CONVERSION_SECONDS, work.speedup(matrices, convolutions))
 
     def prepare(self, work: Workload) -> Forward:
         onnxruntime = import_onnxruntime()
@@ -38,7 +40,8 @@ class OpenVino(Engine):
             _import_openvino()  # for its message
         if self._in_bf16(work):
             return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=4.1, of_convolutions=2.45), reduced=True)
-        return Forecast(_CONVERSION_SECONDS, work.speedup(of_matrices=2.3, of_convolutions=1.2))
+        matrices = 2.3 if has_avx512(work.device) else 1.05
+        return Forecast(_CONVERSION_SECONDS, work.speedup(matrices, of_convolutions=1.2))
 
     def prepare(self, work: Workload) -> Forward:
         core = _import_openvino().Core()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from adakit import Engine, Forecast, Forward, InputError, Workload, has_bf16
 from adakit_plugins.engines.folding import folded
-from adakit_plugins.engines.linears import PackedLinear, has_onednn
+from adakit_plugins.engines.linears import PackedLinear, has_avx512
 from adakit_plugins.engines.transformers import LeanBlock, is_standard_block, reads_first_token_only
 
 _REWRITING_SECONDS = 0.2
@@ -18,11 +18,17 @@ _EMULATED_BF16 = 0.2  # its speed on a processor that has no instructions for it
 
 class Torch(Engine):
     def forecast(self, work: Workload) -> Forecast:
-        speedup = work.speedup(of_matrices=1.9 if has_onednn(work.device) else 1.1, of_convolutions=1.15)
+        speedup = work.speedup(of_matrices=1.9 if has_avx512(work.device) else 1.05, of_convolutions=1.15)
         return Forecast(_REWRITING_SECONDS, speedup)
 
     def prepare(self, work: Workload) -> Forward:
-        return _rewritten(work, torch.float32)
+        network = _rewritten(work, torch.float32)
+
+        def forward(batch: Tensor) -> Sequence[Tensor]:
+            with work.fast_convolutions():
+                return network(batch)
+
+        return forward
 
 
 class TorchBf16(Engine):

@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN, which on AMD processors is twice as fast as the library that torch picks."""
+"""Linear layers through oneDNN, which on AMD's AVX-512 processors is twice as fast as torch's own choice."""
 
 import torch
 from torch import Tensor, nn
@@ -29,12 +29,17 @@ class PackedLinear(nn.Module):
 
     def _packed(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
         weight, bias = self.weight.detach().to(dtype), None if self.bias is None else self.bias.detach().to(dtype)
-        if has_onednn(weight.device) and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        if has_avx512(weight.device) and _suits_onednn(dtype):
             weight = torch.ops.mkldnn._reorder_linear_weight(weight)
         return weight, bias
 
 
-def has_onednn(device: torch.device) -> bool:
-    """On x86. Other processors' builds of torch choose well by themselves."""
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+def has_avx512(device: torch.device) -> bool:
+    """Without it, torch's matrix products are as fast as any engine's."""
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _suits_onednn(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
