@@ -3,8 +3,8 @@
 import gc
 import warnings
 
-from adakit.allocator import reuse_freed_memory
 from adakit.cli import main
+from adakit.runtime.allocator import reuse_freed_memory
 
 
 def launch() -> None:

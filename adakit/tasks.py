@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adakit import ranks
 from adakit.data.classes import IGNORED
 from adakit.errors import RunError
+from adakit.runtime import ranks
 from adakit.settings import TaskName
 
 _PROBABILITY_BINS, _PIXELS_IN_THE_LOSS = 10_000, 8000

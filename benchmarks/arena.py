@@ -20,9 +20,9 @@ from measure import measured
 from shifts import SHIFTS
 
 import adakit
-from adakit.allocator import reuse_freed_memory
-from adakit.runs.run import run_settings, start
+from adakit.runtime.allocator import reuse_freed_memory
 from adakit.settings import given_values
+from adakit.workflows.run import run_settings, start
 
 PAIRS = {
     "tuning": ["amazon-webcam", "day-night", "mnist-usps", "usps-mnist"],

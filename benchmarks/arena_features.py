@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 import adakit
-from adakit.backbone import build_backbone
-from adakit.data.feeds import ImageFeed, chunks
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
-from adakit.devices import choose_device
-from adakit.engines.runner import Runner
-from adakit.runs.supply import default_views
+from adakit.features.feeds import ImageFeed, chunks
+from adakit.features.planner import default_views
+from adakit.model.backbone import build_backbone
+from adakit.model.engines.runner import Runner
+from adakit.runtime.devices import choose_device
 from adakit.settings import load_settings
 from adakit_plugins.backbones.timm_heads import Classifier
 from adakit_plugins.backbones.timm_models import RECIPES, REVISION, WIDTH

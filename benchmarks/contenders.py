@@ -194,8 +194,8 @@ def each_adversarial_step(call: Callable[[], None]) -> object:
 
 def adakit(job: argparse.Namespace) -> None:
     import adakit
-    from adakit.allocator import reuse_freed_memory
-    from adakit.data import feeds
+    from adakit.features import feeds
+    from adakit.runtime.allocator import reuse_freed_memory
 
     reuse_freed_memory()  # as the `adakit` program does
     feeds._DECODED_IN_ALL = 0  # so that every step decodes, as the peers' do and as on a very large data set

@@ -13,7 +13,7 @@ from measure import spread
 from PIL import Image
 
 import adakit
-from adakit.allocator import reuse_freed_memory
+from adakit.runtime.allocator import reuse_freed_memory
 
 # By day and by night: the value of black, and the step from one grey level to the next.
 BANDS = {"two-bands": ((29000, 2.7), (21000, 1.3))}

@@ -20,9 +20,9 @@ from measure import cost_of
 from peers import sample
 
 import adakit
-from adakit.allocator import reuse_freed_memory
-from adakit.data.feeds import batch_length
-from adakit.engines.runner import Runner
+from adakit.features.feeds import batch_length
+from adakit.model.engines.runner import Runner
+from adakit.runtime.allocator import reuse_freed_memory
 from adakit.tasks import most_likely
 
 ENGINES = ["torch", "torch-bf16", "onnxruntime", "openvino"]

@@ -11,16 +11,16 @@ import timm
 import torch
 
 from adakit import InputError
-from adakit.backbone import build_backbone, split_points
-from adakit.callbacks import Callback
-from adakit.data.feeds import Feed
-from adakit.runs.setup import build_methods
+from adakit.features.feeds import Feed
+from adakit.model.backbone import build_backbone, split_points
+from adakit.model.cuts import CutPoints
+from adakit.model.network import Network
+from adakit.runtime.callbacks import Callback
 from adakit.settings import TaskName, load_settings
 from adakit.tasks import Task
-from adakit.training.cuts import CutPoints
 from adakit.training.loop import Trainer
-from adakit.training.network import Network
 from adakit.training.schedule import Phase, Schedule
+from adakit.workflows.setup import build_methods
 
 
 class Noise(Feed):

@@ -9,10 +9,10 @@ from samples import QUICK_FLAGS, At, ctrl_c, logged, weights
 from torch import nn
 
 import adakit
-from adakit.backbone import build_backbone
 from adakit.cli import main
-from adakit.registry import registry
-from adakit.templates.backbone import component
+from adakit.model.backbone import build_backbone
+from adakit.plugin.registry import registry
+from adakit.plugin.templates.backbone import component
 
 BRIEF = {"steps": 3, "warmup_steps": 1}
 TASKS = ("classification", "segmentation")

@@ -9,7 +9,7 @@ from samples import QUICK, class_folders, masked_folder
 
 import adakit
 from adakit.cli import main
-from adakit.registry import registry
+from adakit.plugin.registry import registry
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)

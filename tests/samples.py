@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from adakit.callbacks import Callback
-from adakit.data.feeds import Feed
 from adakit.data.reading import DataReader
+from adakit.features.feeds import Feed
+from adakit.runtime.callbacks import Callback
 from adakit.settings import load_settings
 
 QUICK = {

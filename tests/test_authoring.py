@@ -11,7 +11,7 @@ from samples import QUICK_FLAGS, save
 
 import adakit
 import adakit.testing
-from adakit.registry import HOOKS, registry
+from adakit.plugin.registry import HOOKS, registry
 
 NAMES = {"timm": "timm:test_resnet"}
 OPTIONS = {"fcn_vgg16": {"fc_width": 8}, "vgg16": {"fc_width": 8}}

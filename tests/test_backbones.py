@@ -9,8 +9,8 @@ import torchvision
 from torch.nn import functional as F
 
 import adakit
-from adakit.backbone import build_backbone, split_points
-from adakit.training.cuts import CutPoints
+from adakit.model.backbone import build_backbone, split_points
+from adakit.model.cuts import CutPoints
 from adakit_plugins.backbones.fcn import TapConvolution
 
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from samples import RESNET, At, class_folders, content, masked_folder, read, stripes, weights
 
-from adakit.data.behaviour import behaviour_key
-from adakit.data.feature_cache import CachedFeed
+from adakit.features.augmentation_key import behaviour_key
+from adakit.features.cached_feed import CachedFeed
 
 CACHED = {"freeze": "pool1", "views": 2}
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from samples import class_folders, logged
 
-from adakit.data.feeds import ImageFeed
-from adakit.runs.estimating import classes_in_turn
-from adakit.runs.judge import Judge
+from adakit.features.feeds import ImageFeed
+from adakit.selection.assessor import Assessor
 from adakit.selection.choice import Comparison, Standing, delivered_candidate
+from adakit.selection.estimator import classes_in_turn
 from adakit.selection.gains import Gain, estimated_gain, measured_gain
 from adakit.selection.kernel import Labelled, SourceFit
 from adakit.selection.verdict import Case, verdict
@@ -106,7 +106,7 @@ def test_a_sample_of_a_large_source_holds_its_rare_classes():
 def test_few_labels_decide_and_score_no_model_that_trained_on_them(train, tmp_path, monkeypatch):
     """The target's classes have swapped colours, which only labels can tell."""
     few, rest = (class_folders(tmp_path / f"{seed}", ("green", "blue", "red"), seed=seed, gain=0.3) for seed in (5, 6))
-    trained, scored, batch, assess_fold = set(), [], ImageFeed.batch, Judge.assess_fold
+    trained, scored, batch, assess_fold = set(), [], ImageFeed.batch, Assessor.assess_fold
 
     def spy_on_batches(feed, indices, augmented=True, **options):
         if augmented and str(few) in str(feed.images.items[0].sample.image):
@@ -119,9 +119,9 @@ def test_few_labels_decide_and_score_no_model_that_trained_on_them(train, tmp_pa
         trained.clear()
 
     monkeypatch.setattr(ImageFeed, "batch", spy_on_batches)
-    monkeypatch.setattr(Judge, "assess_fold", spy_on_scores)
-    assess = Judge.assess
-    monkeypatch.setattr(Judge, "assess", lambda *given, **more: assess(*given, **more) or trained.clear())
+    monkeypatch.setattr(Assessor, "assess_fold", spy_on_scores)
+    assess = Assessor.assess
+    monkeypatch.setattr(Assessor, "assess", lambda *given, **more: assess(*given, **more) or trained.clear())
     results = train(target=rest, target_labelled=few, target_test=rest, steps=150, batch_size=8, lr=0.003, method="mmd")
     delivered = results["delivered"]["candidate"]
     assert results["candidates"][delivered]["standing"] == Standing.BACKED_BY_LABELS

@@ -9,7 +9,7 @@ from samples import QUICK_FLAGS, At, Batch, class_folders, ctrl_c, logged, weigh
 from torch import nn
 
 import adakit
-from adakit.runs.stages import nearest_first
+from adakit.selection.stages import nearest_first
 
 
 @pytest.fixture

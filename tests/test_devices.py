@@ -11,13 +11,13 @@ import torch
 from samples import QUICK_FLAGS, RESNET, At, logged, weights
 
 import adakit
-from adakit.devices import can_compile
-from adakit.training import watch
+from adakit.runtime.devices import can_compile
+from adakit.training import monitor
 
 # No dropout or augmentation, whose draws depend on how the batch is shared out.
 PLAIN_NETWORK = """
 import adakit
-from adakit.templates.backbone import component
+from adakit.plugin.templates.backbone import component
 
 @adakit.hookimpl
 def adakit_backbones(register):
@@ -112,7 +112,7 @@ def test_reading_the_log_in_arrears_changes_nothing(train, monkeypatch):
         self.pending.append((step, names, values, sound))
 
     prompt = train(checkpoint_seconds=0)
-    monkeypatch.setattr(watch.Watch, "after_step", as_on_a_gpu)
+    monkeypatch.setattr(monitor.StepMonitor, "after_step", as_on_a_gpu)
     assert (
         logged(train(), "adversarial")
         == logged(train(checkpoint_seconds=0), "adversarial")

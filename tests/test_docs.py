@@ -13,7 +13,7 @@ import pytest
 from samples import class_folders
 
 import adakit
-from adakit.registry import registry
+from adakit.plugin.registry import registry
 
 ROOT = Path(__file__).parents[1]
 TOY = {"steps": 3, "batch_size": 2, "image_size": "32x32", "pretrained": False, "report": False}

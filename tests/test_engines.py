@@ -16,9 +16,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import adakit
 import adakit.testing
-from adakit.engines.operations import count_operations
-from adakit.engines.runner import Runner
-from adakit.weights import weights_key
+from adakit.model.engines.operations import count_operations
+from adakit.model.engines.runner import Runner
+from adakit.model.weights import weights_key
 from adakit_plugins.engines.folding import folded
 from adakit_plugins.engines.transformers import LeanBlock
 

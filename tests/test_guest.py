@@ -17,9 +17,9 @@ from test_kernels import OURS, case
 from torch import nn
 
 import adakit
-from adakit import devices
-from adakit.kernels import winograd
-from adakit.tf32 import default_tf32
+from adakit.model.kernels import winograd
+from adakit.runtime import devices
+from adakit.runtime.tf32 import default_tf32
 
 backends = torch.backends
 TF32_SETTERS = {

@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from adakit.kernels import winograd
-from adakit.kernels.convolutions import FastConvolutions
+from adakit.model.kernels import winograd
+from adakit.model.kernels.convolutions import FastConvolutions
 
 OURS = {
     "tiles with ragged edges": ((256, 288, 3, 1, 1), (9, 14, 11)),

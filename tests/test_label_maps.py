@@ -11,9 +11,9 @@ from test_class_files import COLOURS, first_row
 
 import adakit
 from adakit import InputError
-from adakit.runs.data import read_run_data
-from adakit.runs.moving import moved_paths
+from adakit.data.run_data import read_run_data
 from adakit.settings import load_settings
+from adakit.store.moved_data import moved_paths
 
 
 def written(path, text):

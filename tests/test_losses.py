@@ -4,9 +4,9 @@ from samples import Batch
 from torch import nn
 
 from adakit import FeatureSpec, GradientReversal, Judgement, MethodContext, Step
-from adakit.backbone import build_backbone
+from adakit.model.backbone import build_backbone
+from adakit.model.network import Network
 from adakit.settings import load_settings
-from adakit.training.network import Network
 
 LOSSES = ["confusion", "minimax", "grl", "uniform", "least_squares"]
 SOURCE, TARGET = torch.tensor([[1.5], [-0.3], [0.2]]), torch.tensor([[-2.0], [0.7], [0.1]])

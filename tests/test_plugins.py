@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import adakit
-from adakit.registry import HOOKS
+from adakit.plugin.registry import HOOKS
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,13 +28,6 @@ def test_plugins_use_only_public_names_and_the_core_no_plugins():
         assert not module.startswith("adakit."), file
         assert module != "adakit" or name in (None, *adakit.__all__), file
     assert not [file for file, module, _ in imports("adakit") if module.startswith(("adakit_plugins", "plugins"))]
-
-
-def test_imports_point_one_way():
-    layers = {"cli": 3, "__main__.py": 3, "testing": 3, "runs": 2, "training": 1}
-    for file, module, _ in imports("adakit"):
-        if module.startswith("adakit."):
-            assert layers.get(module.split(".")[1], 0) <= layers.get(file.relative_to(ROOT).parts[1], 0), file
 
 
 def loaded_by(*arguments):

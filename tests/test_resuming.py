@@ -12,7 +12,7 @@ import torch
 from samples import QUICK, QUICK_FLAGS, At, class_folders, ctrl_c, save, weights
 
 import adakit
-from adakit.runs.states import States
+from adakit.store.snapshots import Snapshots
 
 STATEFUL = {
     "backbone": "timm:test_resnet", "pretrained": False, "image_size": "32x32", "steps": 8, "warmup_steps": 3,
@@ -86,7 +86,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, monkeypatch):
     with pytest.raises(adakit.RunError, match="No space left"):
         train(out=tmp_path / "full", checkpoint_seconds=0, callbacks=[fill])
     monkeypatch.undo()
-    assert States(tmp_path / "full" / "state").load("checkpoint")["step"] == 4
+    assert Snapshots(tmp_path / "full" / "state").load("checkpoint")["step"] == 4
     assert not list(tmp_path.rglob("*.partial"))
     assert weights(adakit.resume(tmp_path / "full")) == weights(train())
 
@@ -140,7 +140,9 @@ def test_lasting_divergence_names_the_term_and_keeps_the_last_good_state(cli, po
     flags = ["--method", "poison", "--steps", 30, "--source", day, "--target", dusk, "--out", tmp_path]
     message = cli("run", *QUICK_FLAGS, *flags, status=1).stderr
     assert "'wild'" in message and "--lr" in message and not (tmp_path / "model.safetensors").exists()
-    assert all(tensor.isfinite().all() for tensor in States(tmp_path / "state").load("checkpoint")["network"].values())
+    assert all(
+        tensor.isfinite().all() for tensor in Snapshots(tmp_path / "state").load("checkpoint")["network"].values()
+    )
 
 
 @pytest.mark.parametrize("lr", [1e12, 1e38])

@@ -11,10 +11,10 @@ from samples import QUICK_FLAGS, RESNET, class_folders, logged, save, weights
 from torch import nn
 
 import adakit
-from adakit.data.feeds import ImageFeed
-from adakit.runs.states import States
+from adakit.features.feeds import ImageFeed
+from adakit.model.network import Network
+from adakit.store.snapshots import Snapshots
 from adakit.tasks import Scorer, Task
-from adakit.training.network import Network
 
 
 def test_run_prints_a_table_and_leaves_only_what_is_needed(cli, tmp_path, day, dusk):
@@ -59,13 +59,13 @@ def test_the_number_of_workers_changes_no_weight(train):
 def test_source_only_never_sees_a_target_image(train, tmp_path, monkeypatch, augment):
     """Its weights and BatchNorm statistics are the same whatever the target is."""
     saved = []
-    original = States.save
+    original = Snapshots.save
 
     def spy(self, name, state):
         saved.append({key: value.clone() for key, value in state["network"].items()})
         original(self, name, state)
 
-    monkeypatch.setattr(States, "save", spy)
+    monkeypatch.setattr(Snapshots, "save", spy)
     night = class_folders(tmp_path / "night", seed=9, gain=0.2)
     train(**RESNET, augment=augment)
     train(**RESNET, augment=augment, target=night, target_labelled=night)

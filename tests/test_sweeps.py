@@ -6,7 +6,7 @@ import pytest
 from samples import QUICK, QUICK_FLAGS, At, ctrl_c, logged, weights
 
 import adakit
-from adakit.runs.sweep.grid import read_grid
+from adakit.workflows.sweep.grid import read_grid
 
 GRID = 'seeds = [0, 1]\n[grid]\nloss = ["confusion", "minimax"]\nadversarial.bound = [0.1, inf]\n'
 

@@ -73,10 +73,11 @@ def test_consistency_follows_pixels_through_crops_and_flips(train, streets):
 
 
 def test_a_large_target_is_validated_on_images_that_do_not_train(train, monkeypatch):
-    from adakit.runs import feeds, job
+    from adakit.features import run_feeds
+    from adakit.workflows import job
 
     made = []
-    monkeypatch.setitem(feeds._LEAST_TO_HOLD_OUT, "classification", 10)
-    monkeypatch.setattr(job, "prepare_feeds", lambda *given: made.append(feeds.prepare_feeds(*given)) or made[0])
+    monkeypatch.setitem(run_feeds._LEAST_TO_HOLD_OUT, "classification", 10)
+    monkeypatch.setattr(job, "prepare_feeds", lambda *given: made.append(run_feeds.prepare_feeds(*given)) or made[0])
     train()
     assert (list(made[0].validation[1].indices), list(made[0].target.indices)) == ([0], list(range(1, 18)))

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from adakit.blame import blaming_plugins
 from adakit.cli import checking, listing, plugins, sharing, training, using
 from adakit.errors import InputError, RunError, unknown
+from adakit.plugin.faults import blaming_plugins
 
 
 class _Commands(click.Group):

@@ -15,8 +15,8 @@ def splits(**flags: Any) -> None:
     """List the places where a backbone can be split or frozen."""
     settings = load_settings(**given(flags))
 
-    from adakit.backbone import backbone_tasks, build_backbone, split_points
-    from adakit.training.cuts import CutPoints
+    from adakit.model.backbone import backbone_tasks, build_backbone, split_points
+    from adakit.model.cuts import CutPoints
 
     task = settings.task or backbone_tasks(settings.backbone)[0]
     backbone = build_backbone(settings.backbone, settings.set, classes=2, task=task, image_size=settings.size)
@@ -34,7 +34,7 @@ def splits(**flags: Any) -> None:
 @click.option("--clear", is_flag=True, help="Delete it all. Runs and models are not affected.")
 def cache(clear: bool) -> None:
     """Show or clear the cache of file checks and frozen features."""
-    from adakit.cache import cache_usage, clear_cache
+    from adakit.files.cache import cache_usage, clear_cache
 
     if clear:
         clear_cache()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from adakit.registry import registry
+from adakit.plugin.registry import registry
 from adakit.settings import FIELDS, is_repeatable
 
 READING = ("bit_depth", "skip_unreadable", "workers", "set", "plugin")  # of every command that reads images

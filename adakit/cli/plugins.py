@@ -12,7 +12,7 @@ import click
 from adakit.cli.options import setting_options
 from adakit.cli.output import print_table
 from adakit.errors import unknown
-from adakit.registry import HOOKS, Plugin, registry
+from adakit.plugin.registry import HOOKS, Plugin, registry
 
 _COLUMNS = ("kind", "name", "summary", "provider")
 
@@ -76,7 +76,7 @@ def _type(option: inspect.Parameter) -> str:
 @click.option("--kind", type=click.Choice(list(HOOKS)), default="loss", show_default=True, help="What it adds.")
 def new_plugin(name: str, kind: str) -> None:
     """Write an installable plugin package, with a working component and a test, in NAME/."""
-    from adakit.scaffold import write_plugin
+    from adakit.plugin.scaffold import write_plugin
 
     flags = write_plugin(name, kind, Path())
     print(

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from adakit.callbacks import Callback
+from adakit.runtime.callbacks import Callback
 
 _SECONDS_BETWEEN_LINES = 15
 _SHOWN = {"task": "loss {:.3f}", "discriminator_accuracy": "discriminator {:.0f}% right"}

@@ -53,7 +53,7 @@ def evaluate(run: str, paths: tuple[str, ...], as_json: bool, **flags: Any) -> N
 def predict(run: str, paths: tuple[str, ...], out: str, overwrite: bool, **flags: Any) -> None:
     """Label images with a run's model."""
     from adakit.cli.progress import progress
-    from adakit.runs.predictions import write_predictions
+    from adakit.inference.prediction_files import write_predictions
 
     with progress() as display:
         model, reading = _load(run, given(flags))

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from adakit.errors import InputError, unknown
-from adakit.ownership import LEDGER, own_files
+from adakit.files.ownership import LEDGER, own_files
 from adakit.settings import TaskName
 
 log = logging.getLogger("adakit")

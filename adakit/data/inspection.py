@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from adakit.cache import cache_file
-from adakit.callbacks import Callback
 from adakit.data import images
 from adakit.data.classes import MAX_CLASSES
 from adakit.data.dataset import Dataset, Sample
 from adakit.data.survey import Facts, digest, survey
 from adakit.errors import InputError
+from adakit.files.cache import cache_file
+from adakit.runtime.callbacks import Callback
 
 _CHUNK = 64
 

@@ -16,7 +16,7 @@ from adakit.data.images import describe_value
 from adakit.data.overlays import class_colours, overlay
 from adakit.data.reading import DataReader, read_dataset
 from adakit.errors import InputError, RunError
-from adakit.ownership import writing
+from adakit.files.ownership import writing
 
 _COLUMNS, _ROWS_PER_SET, _TILE, _CAPTION = 8, 3, (160, 120), 18
 

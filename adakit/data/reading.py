@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from adakit.callbacks import Callback
 from adakit.data.classes import IGNORED, MAX_CLASSES, ClassMap, Legend
 from adakit.data.classes_file import read_classes
 from adakit.data.dataset import DataRequest, Dataset, Role
@@ -18,8 +17,9 @@ from adakit.data.labels import index_classes, index_masks, own_legend
 from adakit.data.mask_values import WHITE
 from adakit.data.source_classes import classes_of_labels, classes_of_masks
 from adakit.errors import DataError, InputError
-from adakit.ownership import LEDGER, own_files
-from adakit.registry import registry
+from adakit.files.ownership import LEDGER, own_files
+from adakit.plugin.registry import registry
+from adakit.runtime.callbacks import Callback
 from adakit.settings import Settings, TaskName
 
 log = logging.getLogger("adakit")

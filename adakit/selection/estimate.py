@@ -3,14 +3,13 @@
 The constants were tuned on the pairs of benchmarks/arena.py, and on amazon to webcam with ResNet-50.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from adakit.selection.kernel import Field
+from adakit.training.target_estimate import Estimate
 
 
 class _Weights(NamedTuple):
@@ -43,43 +42,6 @@ _SETTLINGS, _VOTE, _SWALLOWED = ((8, 0.45), (5, 0.6)), 4.0, 1 / 3
 _NEIGHBOURS = 5
 # Agreement with the neighbours, beyond chance. Places along a route stay below this range, and distinct things pass it.
 _CLUSTERED = (0.75, 0.9)
-
-_SURE, _AS_EVEN = 0.6, 0.9  # a probability, and a share of the classes in use
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """`probabilities` are by target row. Where the evidence is unclear, they are the unadapted model's.
-
-    `evenness` runs from 0 to 1: how far the data bears out that the classes are about equally frequent.
-    An estimate that `abstains` only repeats that model, since the target is too far from the source to say more.
-    """
-
-    probabilities: Tensor
-    evenness: float
-    abstains: bool = False
-
-    @property
-    def proportions(self) -> Tensor:
-        counts = self.probabilities.argmax(1).bincount(minlength=self.probabilities.shape[1])
-        return counts / counts.sum()
-
-    def trusting(self, candidate: Tensor, baseline: Tensor) -> Tensor:
-        """The probabilities to judge a candidate by, where the estimate comes from the unadapted model's own features.
-
-        It then repeats that model's guesses. On an even target, a candidate that is as even may know those better.
-        """
-        if classes_in_use(candidate) < _AS_EVEN * classes_in_use(self.probabilities):
-            return self.probabilities
-        is_a_guess = baseline.amax(1, keepdim=True) < _SURE
-        return self.probabilities.lerp(candidate, self.evenness * is_a_guess)
-
-    @staticmethod
-    def joined(parts: Sequence["Estimate"]) -> "Estimate":
-        evenness = sum(part.evenness for part in parts) / len(parts)
-        return Estimate(
-            torch.cat([part.probabilities for part in parts]), evenness, all(part.abstains for part in parts)
-        )
 
 
 class _Reading(NamedTuple):
@@ -167,12 +129,6 @@ class _Reader:
         """No lean first, and then pairs of opposite ones."""
         signs = torch.randn(_LEANING_PAIRS, self.classes, generator=torch.Generator().manual_seed(0)).sign()
         return _LEAN * torch.cat([torch.zeros(1, self.classes), signs, -signs])
-
-
-def classes_in_use(probabilities: Tensor) -> float:
-    """How many equally frequent classes would give the predictions' entropy. Class indices serve as well."""
-    classes = probabilities.argmax(1) if probabilities.ndim > 1 else probabilities
-    return float(torch.special.entr(classes.bincount() / len(classes)).sum().exp())
 
 
 def _ramp(value: float, ends: tuple[float, float]) -> float:

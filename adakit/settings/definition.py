@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from adakit.errors import InputError
-from adakit.registry import registry
+from adakit.plugin.registry import registry
 
 MAX_IMAGE_SIDE = 8192
 # Far above any real run, so that a slip of the keyboard is refused before it takes the memory or the day.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from adakit.errors import InputError, unknown
-from adakit.registry import convert, registry
+from adakit.plugin.registry import convert, registry
 from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, is_repeatable
 
 MAX_SETTINGS_BYTES = 1_000_000

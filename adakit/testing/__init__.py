@@ -3,8 +3,8 @@
 from typing import Any
 
 from adakit.errors import unknown
-from adakit.randomness import private_generators, reseed
-from adakit.registry import HOOKS, registry
+from adakit.plugin.registry import HOOKS, registry
+from adakit.runtime.randomness import private_generators, reseed
 from adakit.testing import parts, runs
 from adakit.testing.runs import ContractError
 

@@ -11,23 +11,23 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from adakit.backbone import Backbone, backbone_tasks, build_backbone
-from adakit.backbone import split_points as named_points
 from adakit.data.dataset import DataRequest
-from adakit.data.feeds import Feed
-from adakit.engines.runner import PLAIN, Runner, require_close
 from adakit.errors import UnsuitableFeatures
-from adakit.features import FeatureSpec, main_tensor
-from adakit.randomness import reseed
-from adakit.selection.estimate import Estimate
+from adakit.features.feeds import Feed
+from adakit.model.backbone import Backbone, backbone_tasks, build_backbone
+from adakit.model.backbone import split_points as named_points
+from adakit.model.engines.runner import PLAIN, Runner, require_close
+from adakit.model.feature_specs import FeatureSpec, main_tensor
+from adakit.model.network import Network
+from adakit.model.splitting import modules_called, split
+from adakit.model.weights import weights_key
+from adakit.runtime.randomness import reseed
+from adakit.selection.evidence import Evidence
 from adakit.settings import TaskName, load_settings
-from adakit.splitting import modules_called, split
 from adakit.testing.runs import BACKBONE, SIZE, SPLIT, Subject
 from adakit.training.adversary import Extra, Judgement
-from adakit.training.evidence import Evidence
 from adakit.training.method import MethodContext, Step
-from adakit.training.network import Network
-from adakit.weights import weights_key
+from adakit.training.target_estimate import Estimate
 
 _CLASSES, _BATCH = 3, 4
 

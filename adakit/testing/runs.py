@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from adakit.callbacks import Callback
-from adakit.registry import registry
-from adakit.runs.model import load
-from adakit.runs.resume import resume
-from adakit.runs.run import run
+from adakit.inference.delivered import load
+from adakit.plugin.registry import registry
+from adakit.runtime.callbacks import Callback
 from adakit.settings import TaskName
+from adakit.workflows.resume import resume
+from adakit.workflows.run import run
 
 BACKBONE, SIZE, SPLIT = "timm:test_resnet", (48, 64), "stage3"
 _STEPS, _IMAGES = 5, 15

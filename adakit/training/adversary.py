@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adakit.features import FeatureSpec
+from adakit.model.feature_specs import FeatureSpec
 
 
 @dataclass(frozen=True)

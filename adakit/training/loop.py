@@ -6,18 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adakit import ranks
-from adakit.backbone import is_pretrained
-from adakit.callbacks import Callback
-from adakit.data.feeds import Feed
-from adakit.randomness import batch_indices, reseed
+from adakit.features.feeds import Feed
+from adakit.model.backbone import is_pretrained
+from adakit.model.network import Network
+from adakit.runtime import ranks
+from adakit.runtime.callbacks import Callback
+from adakit.runtime.randomness import batch_indices, reseed
 from adakit.tasks import Task
 from adakit.training.method import Step
-from adakit.training.network import Network
+from adakit.training.monitor import StepMonitor
 from adakit.training.objective import Objective
 from adakit.training.schedule import Phase, Schedule
 from adakit.training.updates import Updater
-from adakit.training.watch import Watch
 
 
 class Trainer:
@@ -27,7 +27,7 @@ class Trainer:
         self.objective = Objective(network, task, phase.methods)
         parts = {"encoder": network.encoder, "head": network.head, "method": self.objective.methods}
         self.updater = Updater(parts, schedule.clip)
-        self.watch = Watch(phase, [*network.changing_buffers(), *self.objective.methods.buffers()])
+        self.monitor = StepMonitor(phase, [*network.changing_buffers(), *self.objective.methods.buffers()])
 
     def run(self, callback: Callback, between_steps: Callable[[], None] = lambda: None) -> None:
         phase = self.phase
@@ -35,12 +35,12 @@ class Trainer:
         while self.step < phase.steps.stop:
             if phase.begins_stage(self.step):
                 self._begin_stage(phase.targets[phase.stage(self.step)])
-            self.watch.before_step()
-            self.watch.after_step(self.step, *self._take_step(), callback)
+            self.monitor.before_step()
+            self.monitor.after_step(self.step, *self._take_step(), callback)
             self.step += 1
             callback.on_progress(self.step - phase.steps.start)
             between_steps()
-        self.watch.catch_up(callback)
+        self.monitor.catch_up(callback)
         reseed(self.schedule.seed, "finish")
         for method in phase.methods:
             method.before_evaluation(self.network, phase.targets[-1])
@@ -90,14 +90,14 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "bad_steps": self.watch.bad_steps,
+            "bad_steps": self.monitor.bad_steps,
             "network": self.network.trained_state(),
             "methods": self.objective.methods.state_dict(),
             "optimiser": self.updater.optimiser.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.watch.bad_steps = state["step"], state["bad_steps"]
+        self.step, self.monitor.bad_steps = state["step"], state["bad_steps"]
         self.network.load_trained_state(state["network"])
         self.objective.methods.load_state_dict(state["methods"])
         self.updater.optimiser.load_state_dict(state["optimiser"])

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adakit import ranks
-from adakit.data.feeds import Feed
-from adakit.features import Features, FeatureSpec, main_tensor, with_main
-from adakit.selection.estimate import Estimate
+from adakit.features.feeds import Feed
+from adakit.model.feature_specs import Features, FeatureSpec, main_tensor, with_main
+from adakit.model.network import Network
+from adakit.runtime import ranks
 from adakit.settings import Settings, TaskName
 from adakit.tasks import Task
-from adakit.training.network import Network
+from adakit.training.target_estimate import Estimate
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from adakit import ranks
+from adakit.model.network import Network
+from adakit.runtime import ranks
 from adakit.tasks import Task
 from adakit.training.method import Method, Step
-from adakit.training.network import Network
 
 
 class _Losses(nn.Module):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from adakit.data.feeds import Feed
+from adakit.features.feeds import Feed
 from adakit.training.method import Method
 
 WARM_UP = "warm-up"

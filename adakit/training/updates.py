@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from adakit.backbone import is_pretrained
+from adakit.model.backbone import is_pretrained
 
 PRETRAINED_LR_SCALE = 0.1
 METHOD_LR_SCALE = 3.0  # a discriminator that lags behind the encoder sends it the wrong way

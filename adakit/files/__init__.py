@@ -1,0 +1,1 @@
+"""Writing to disk without damaging or deleting what is there."""

@@ -1,0 +1,1 @@
+"""A delivered model in use: predicting, scoring and exporting."""

@@ -1,0 +1,1 @@
+"""Networks: the contract of backbones, splitting, weights and engines."""

@@ -1,0 +1,1 @@
+"""What happened in a run: diagnoses, plots and report.html."""

@@ -1,1 +1,0 @@
-"""Whole runs: from settings to a run folder, and back to a model."""

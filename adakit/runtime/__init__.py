@@ -1,0 +1,1 @@
+"""The process that adakit runs in: devices, ranks, seeds, precision and observers."""

@@ -1,0 +1,1 @@
+"""The run folder: its format, snapshots, results and the saved model."""

@@ -1,0 +1,103 @@
+"""The delivered model's files: its weights, and a card that says how to build and feed it."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from adakit.data.classes import ClassMap
+from adakit.errors import InputError
+from adakit.files.ownership import writing
+from adakit.model.backbone import Backbone, Preprocessing, build_backbone
+from adakit.model.weights import load_weights, read_weights, require_fit
+from adakit.plugin.registry import convert, registry
+from adakit.runtime.randomness import private_generators
+from adakit.settings import Settings, read_toml
+from adakit.store.folder import CARD, WEIGHTS, RunFolder, read_versioned, write_versioned
+
+_MOST_ID = 2**16 - 1  # masks are written as PNG
+_PIXELS_BUILT_UNCHECKED = 2**16  # up to here even a dense layer over all pixels fits in memory
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """model.json: all that is needed to build the network again and to feed it."""
+
+    backbone: str
+    options: dict[str, Any]
+    preprocessing: Preprocessing
+    classes: ClassMap
+    bit_depth: int | None
+    free_space: tuple[str, ...]
+    revision: int = 1
+    pretrained: tuple[str, ...] = ("",)  # where a card does not say, the whole model counts as pretrained
+
+    def __post_init__(self) -> None:
+        classes = self.classes
+        if classes.task == "segmentation" and len(set(classes.ids)) != len(classes.names):
+            raise InputError("each class needs an id of its own")
+        if not classes.names or not all(0 <= each <= _MOST_ID for each in classes.ids):
+            raise InputError(f"there must be classes, with ids from 0 to {_MOST_ID}")
+        if self.bit_depth is not None and self.bit_depth not in range(8, 17):
+            raise InputError("bit_depth must be from 8 to 16")
+
+    @classmethod
+    def of(cls, settings: Settings, backbone: Backbone, classes: ClassMap) -> "ModelCard":
+        plugin = registry().find("backbone", settings.backbone)
+        # Defaults are written out, so that the model still loads once they have changed.
+        defaults = {f"{plugin.name}.{name}": option.default for name, option in plugin.options().items()}
+        options = {key: value for key, value in defaults.items() if isinstance(value, int | float | str)}
+        options |= {key: value for key, value in settings.set.items() if key in defaults}
+        return cls(
+            settings.backbone, options, backbone.preprocessing, classes, settings.bit_depth, settings.free_space,
+            backbone.revision, backbone.pretrained,
+        )  # fmt: skip
+
+
+def save_model(folder: Path, backbone: Backbone, card: ModelCard) -> None:
+    state = backbone.model.state_dict()
+    tensors = {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in state.items()}
+    with writing(folder / WEIGHTS) as stream:
+        stream.write(safetensors.torch.save(tensors))
+    write_versioned(folder / CARD, dataclasses.asdict(card))
+
+
+def read_card(run: str | os.PathLike[str]) -> ModelCard:
+    folder = RunFolder(Path(run))
+    folder.require_finished(folder.path / CARD)
+    return convert(read_versioned(folder.path / CARD), ModelCard, str(folder.path / CARD))
+
+
+def restore_backbone(folder: Path, card: ModelCard) -> Backbone:
+    request = {"task": card.classes.task, "image_size": card.preprocessing.size, "revision": card.revision}
+    build = functools.partial(build_backbone, card.backbone, card.options, classes=len(card.classes.names), **request)
+    weights = read_weights(str(folder / WEIGHTS))
+    with private_generators():
+        if _has_doubtful_size(folder, card) and (outline := _outline(build)):
+            require_fit(outline.model, weights, f"{folder / WEIGHTS}, at the size in {CARD},")
+        backbone = build()
+    load_weights(backbone.model, weights, folder / WEIGHTS)
+    return dataclasses.replace(backbone, preprocessing=card.preprocessing, pretrained=card.pretrained)
+
+
+def _has_doubtful_size(folder: Path, card: ModelCard) -> bool:
+    """Large, and not known to be the size that the run trained at."""
+    size, config = card.preprocessing.size, RunFolder(folder).config
+    if math.prod(size) <= _PIXELS_BUILT_UNCHECKED:
+        return False
+    return not config.exists() or read_toml(config).get("image_size") != "{}x{}".format(*size)
+
+
+def _outline(build: Callable[[], Backbone]) -> Backbone | None:
+    """The backbone's shapes, which take no memory, unless building it needs values."""
+    with contextlib.suppress(Exception), torch.device("meta"):
+        return build()
+    return None
