@@ -140,9 +140,8 @@ def test_lasting_divergence_names_the_term_and_keeps_the_last_good_state(cli, po
     flags = ["--method", "poison", "--steps", 30, "--source", day, "--target", dusk, "--out", tmp_path]
     message = cli("run", *QUICK_FLAGS, *flags, status=1).stderr
     assert "'wild'" in message and "--lr" in message and not (tmp_path / "model.safetensors").exists()
-    assert all(
-        tensor.isfinite().all() for tensor in Snapshots(tmp_path / "state").load("checkpoint")["network"].values()
-    )
+    saved = Snapshots(tmp_path / "state").load("checkpoint")["network"]
+    assert all(tensor.isfinite().all() for tensor in saved.values())
 
 
 @pytest.mark.parametrize("lr", [1e12, 1e38])

@@ -38,13 +38,8 @@ class Assessor:
     def __init__(
         self, settings: Settings, data: RunData, feeds: Feeds, planner: FeedPlanner, waypoints: Sequence[Feed]
     ) -> None:
-        self.settings, self.data, self.feeds, self.planner, self.network = (
-            settings,
-            data,
-            feeds,
-            planner,
-            planner.network,
-        )
+        self.settings, self.data, self.feeds = settings, data, feeds
+        self.planner, self.network = planner, planner.network
         self.metric = Task(data.classes.task).metric
         images, self.target = feeds.validation
         self.reference = observe(self.network, self.target).reference
