@@ -49,6 +49,12 @@ def test_one_changed_image_is_never_evidence_and_a_few_are():
     assert [each.least > 0 for each in gains] == [False, False, True]
 
 
+def test_a_few_images_that_move_between_the_same_two_classes_are_not_evidence_but_many_are():
+    truth = torch.eye(2)[torch.zeros(80, dtype=torch.long)]
+    gains = [estimated_gain(truth, torch.cat([truth[:n].roll(1, 1), truth[n:]]), truth, False) for n in (6, 30)]
+    assert [each.least > 0 for each in gains] == [False, True]
+
+
 def scorer(task, predictions, truths):
     made = Scorer(Task(task), ["a", "b", "c"])
     made.add(torch.eye(3)[torch.as_tensor(predictions)].movedim(-1, 1), list(torch.as_tensor(truths)))

@@ -22,8 +22,10 @@ class _Weights(NamedTuple):
 _ROUNDS, _DAMPING = 15, 0.6  # undamped, two alike images can swap their classes for ever
 _SUPPLE = _Weights(9.0, 0.5)  # more sharpness lets a wrong majority take over; less leaves errors in place
 # With nothing to resist it, a class swallows an alike one, as a place does the next along a route. So the reading that
-# is used for an uneven target holds on to the unadapted model, and has a slight pressure against large classes.
-_FIRM, _SLIGHT_PRESSURE = _Weights(19.0, 3.0), 0.15
+# is used for an uneven target holds on to the unadapted model, and has some pressure against large classes.
+_FIRM = _Weights(19.0, 2.0)
+# That pressure grows with the even reading's relative support, which is below this range for a target of one class.
+_FIRM_PRESSURE, _VARIED_SUPPORT = (0.15, 0.55), (0.4, 0.5)
 _SLOW_START = 6.0  # the first round's sharpness when neighbours vote, so that clusters are named before they harden
 
 # The domain may favour some classes by this much, so the estimate is repeated with scores that lean either way.
@@ -63,15 +65,18 @@ def estimate_classes(field: Field, baseline: Tensor, is_independent: bool, firml
     """
     reader = _Reader(field, baseline)
     free, even = reader.read(leaning=True), reader.read(pressure=_EVEN_PRESSURE)
-    evenness = _ramp(even.support / free.support, _EVEN_SUPPORT) if free.support > 0 else 0.0
+    relative_support = even.support / free.support if free.support > 0 else 0.0
+    evenness = _ramp(relative_support, _EVEN_SUPPORT)
     if evenness and (clustered := _ramp(reader.agreement(even), _CLUSTERED)):
         even = reader.settle(even, clustered)
-    unpushed = free.probabilities.mean(1)
-    backing = field.scores.gather(1, unpushed.argmax(1, keepdim=True)).mean() / (1 - 1 / baseline.shape[1])
+    uneven = free.probabilities.mean(1)
+    backing = field.scores.gather(1, uneven.argmax(1, keepdim=True)).mean() / (1 - 1 / baseline.shape[1])
     is_backed = bool(backing >= (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO))
     if firmly and evenness < 1:
-        unpushed = reader.read(_FIRM, leaning=True, pressure=_SLIGHT_PRESSURE).probabilities.mean(1)
-    probabilities = (unpushed if is_backed else baseline).lerp(even.probabilities[:, 0], evenness)
+        least, most = _FIRM_PRESSURE
+        pressure = least + (most - least) * _ramp(relative_support, _VARIED_SUPPORT)
+        uneven = reader.read(_FIRM, leaning=True, pressure=pressure).probabilities.mean(1)
+    probabilities = (uneven if is_backed else baseline).lerp(even.probabilities[:, 0], evenness)
     lead = probabilities.amax(1, keepdim=True) - probabilities.gather(1, baseline.argmax(1, keepdim=True))
     unclear = (lead > 0) & (lead < (1 - evenness) * _CLEAR_LEAD)
     return Estimate(torch.where(unclear, baseline, probabilities), evenness, not (is_backed or evenness))

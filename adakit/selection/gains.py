@@ -10,6 +10,7 @@ from torch import Tensor
 from adakit.tasks import Scorer
 
 _BEYOND_CHANCE = 1.645  # standard errors: a one-sided test at 5%
+_ERRING_TOGETHER = 6  # images that move between the same two classes are alike, so up to this many count as one
 _ROWS_OF_A_RARE_CLASS = 10  # a class weighs no more for having fewer, which are mostly noise
 _COST_OF_A_WRONG_CLAIM = 0.25  # to first order it is the class's IoU, which is low for the classes that change most
 
@@ -74,10 +75,18 @@ def estimated_gain(estimate: Tensor, before: Tensor, after: Tensor, by_class: bo
     old, new = before.argmax(1, keepdim=True), after.argmax(1, keepdim=True)
     if not by_class:
         votes = estimate.gather(1, new) - estimate.gather(1, old)
-        # A vote is the mean of a win or a loss. One more toss of a coin keeps a single sure row from looking certain.
-        variance = 1 + float((1 - votes[old != new].square()).sum())
+        differ = old != new
+        variance = _variance_of_sum(votes[differ], changes=(old * estimate.shape[1] + new)[differ])
         return Gain(100 * float(votes.mean()), 100 * math.sqrt(variance) / len(votes), len(votes))
     shares = estimate.mean(0).clamp_min(_ROWS_OF_A_RARE_CLASS / len(estimate))
     worth = (estimate - _COST_OF_A_WRONG_CLAIM * (1 - estimate)) / (shares * len(shares))
     votes = worth.gather(1, new) - worth.gather(1, old)
     return Gain(100 * float(votes.mean()), 100 * float(votes.norm()) / len(votes), len(votes))
+
+
+def _variance_of_sum(votes: Tensor, changes: Tensor) -> float:
+    """A vote is the mean of a win or a loss. `changes` are equal where rows moved between the same two classes."""
+    _, groups, sizes = changes.unique(return_inverse=True, return_counts=True)
+    companions = sizes[groups].clamp_max(_ERRING_TOGETHER) - 1
+    own, shared = 1 - votes.square(), companions * votes.square()
+    return 1 + float((own + shared).sum())  # one more toss of a coin keeps a single sure row from looking certain
