@@ -28,7 +28,7 @@ PAIRS = {
     "tuning": ["amazon-webcam", "day-night", "mnist-usps", "usps-mnist"],
     "report": ["webcam-amazon", "night-day"],
 }
-REPORT_DRAW = 3  # raise it after any tuning that has seen the report pairs, so that their targets are drawn afresh
+REPORT_DRAW = 4  # raise it after any tuning that has seen the report pairs, so that their targets are drawn afresh
 NO_SHIFT, UNKNOWN_CLASSES = CHECKS = "no shift", "unknown classes"
 FEW_LABELS, LARGE_TARGET = 10, 50
 RIVALS = [("anchored",), ("adversarial",), ("mcc", "neighbourhood"), ("entropy",), ("min_entropy",), ("self_training",)]

@@ -55,6 +55,12 @@ def test_a_skewed_target_loses_nothing_and_its_proportions_are_found(adapt_to, c
     assert list(results["proportions"].values()) == pytest.approx(np.divide(counts, sum(counts)), abs=0.05)
 
 
+def test_a_candidate_that_changes_nothing_trails_source_only(adapt_to):
+    results = adapt_to([5] * CLASSES, shift=0, method="anchored", set={"anchored.weight": 0, "anchored.evenness": 0})
+    points = {name: own["validators"]["estimate"] for name, own in results["candidates"].items()}
+    assert points["anchored"] < points["source_only"] and results["delivered"]["candidate"] == "source_only"
+
+
 def test_an_even_target_gains(adapt_to):
     results = adapt_to([30] * CLASSES, shift=2.5)
     assert gain(results) > 10 and results["delivered"]["candidate"] == "anchored"

@@ -103,10 +103,11 @@ class Assessor:
             self.on_source = observe(self.network, self.feeds.source, _DIAGNOSED_IMAGES[self.data.classes.task])
         own, baseline = (self.scores[each].get("source", {}).get(self.metric) for each in (name, SOURCE_ONLY))
         waypoints = [(rows, observe(self.network, feed).probabilities.argmax(1)) for rows, feed in self.waypoints]
+        gain = None if name == SOURCE_ONLY else self._estimated_gain(name)  # chance is the challenger's to rule out
         evidence = Evidence(
             seen.probabilities, self.predictions[SOURCE_ONLY], seen.features, self.reference, *self.source_reference,
             own, baseline, self.augmented.classes, self.network.starts_from_vectors, waypoints,
-            self.estimate.probabilities, self._estimated_gain(name),
+            self.estimate.probabilities, gain,
         )  # fmt: skip
         return {each: float(self.settings.create("validator", each, evidence)) for each in self.settings.validator}
 

@@ -74,7 +74,8 @@ def estimate_classes(field: Field, baseline: Tensor, is_independent: bool, firml
     is_backed = bool(backing >= (_LEAST_BACKING if is_independent else _LEAST_BACKING_OF_AN_ECHO))
     if firmly and evenness < 1:
         least, most = _FIRM_PRESSURE
-        pressure = least + (most - least) * _ramp(relative_support, _VARIED_SUPPORT)
+        variety = _ramp(relative_support, _VARIED_SUPPORT) if is_independent else 0.0  # an echo supports anything
+        pressure = least + (most - least) * variety
         uneven = reader.read(_FIRM, leaning=True, pressure=pressure).probabilities.mean(1)
     probabilities = (uneven if is_backed else baseline).lerp(even.probabilities[:, 0], evenness)
     lead = probabilities.amax(1, keepdim=True) - probabilities.gather(1, baseline.argmax(1, keepdim=True))

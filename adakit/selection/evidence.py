@@ -30,7 +30,7 @@ class Evidence:
     says that `reference` comes from a frozen trunk, and not from the warm-up, which source only is closest to.
     In a gradual run, `waypoints` hold each earlier stage's rows in that space, and the candidate's classes for them.
     `estimate` is the run's estimate of each row's class, as probabilities. `gain` is the candidate's over source
-    only, by that estimate.
+    only, by that estimate, and None for source only itself.
     """
 
     probabilities: Tensor
