@@ -80,4 +80,4 @@ def test_a_large_target_is_validated_on_images_that_do_not_train(train, monkeypa
     monkeypatch.setitem(run_feeds._LEAST_TO_HOLD_OUT, "classification", 10)
     monkeypatch.setattr(job, "prepare_feeds", lambda *given: made.append(run_feeds.prepare_feeds(*given)) or made[0])
     train()
-    assert (list(made[0].validation[1].indices), list(made[0].target.indices)) == ([0], list(range(1, 18)))
+    assert (list(made[0].validation[1].indices), list(made[0].target.indices)) == ([*range(4)], [*range(4, 18)])

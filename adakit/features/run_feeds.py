@@ -7,8 +7,12 @@ from adakit.data.run_data import RunData
 from adakit.features.feeds import Feed, Subset
 from adakit.features.planner import FeedPlanner
 
-# A tenth of the target must give the validators enough rows, else they see the images that train.
+# A part of the target must give the validators enough rows, else they see the images that train.
 _LEAST_TO_HOLD_OUT = {"classification": 4000, "segmentation": 200}
+_ONE_HELD_OUT_IN = {
+    "classification": 4,
+    "segmentation": 10,
+}  # an image is one row for the first, and many for the other
 _MOST_HELD_OUT = 2000
 
 
@@ -45,7 +49,7 @@ def prepare_feeds(data: RunData, planner: FeedPlanner, draws: int, plain_target:
     target, count = planner.for_training(data.target, draws, plain=plain_target), len(data.target)
     validation = data.target, target
     if count >= _LEAST_TO_HOLD_OUT[data.classes.task]:  # the order is by a hash of the pixels, so as good as random
-        held = range(min(_MOST_HELD_OUT, count // 10))
+        held = range(min(_MOST_HELD_OUT, count // _ONE_HELD_OUT_IN[data.classes.task]))
         validation, target = (data.target.subset(held), Subset(target, held)), Subset(target, range(len(held), count))
     validation = _without(*validation, data.target_labelled)
     via = [planner.for_training(images, draws, plain=plain_target) for images in data.via]

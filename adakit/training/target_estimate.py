@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_SURE, _AS_EVEN = 0.6, 0.9  # a probability, and a share of the classes in use
+_SURE = 0.8  # with label smoothing, a plain case gets a probability of about 0.9
+_AS_EVEN = 0.9  # a share of the classes in use
 
 
 @dataclass(frozen=True)
