@@ -19,6 +19,7 @@ import adakit.testing
 from adakit.model.engines.operations import count_operations
 from adakit.model.engines.runner import Runner
 from adakit.model.weights import weights_key
+from adakit_plugins.engines import in_torch
 from adakit_plugins.engines.folding import folded
 from adakit_plugins.engines.transformers import LeanBlock
 
@@ -71,12 +72,8 @@ def test_a_rewritten_transformer_gives_the_same_outputs(name, options):
 
 
 def test_the_default_backbones_blocks_are_rewritten_and_the_last_keeps_one_token():
-    fast = runner(transformer(), "torch")
-    fast(images(1))
-    assert [block.first_token_only for block in fast._forward.modules() if isinstance(block, LeanBlock)] == [
-        False,
-        True,
-    ]
+    fast = in_torch._rewritten(runner(transformer(), "torch").work, torch.float32)
+    assert [block.first_token_only for block in fast.modules() if isinstance(block, LeanBlock)] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])

@@ -127,7 +127,8 @@ def _from_names(path: str, names: list[str]) -> ClassTable:
 
 
 def _plain(names: list[str]) -> list[str]:
-    if all(name.startswith(("- ", "* ")) for name in names):
+    is_bulleted = len(names) > 1 and all(name.startswith(("- ", "* ")) for name in names)
+    if is_bulleted:
         names = [name[2:].strip() for name in names]
     return [BACKGROUND if name.startswith("_") and name_key(name) == BACKGROUND else name for name in names]
 

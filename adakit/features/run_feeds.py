@@ -9,10 +9,7 @@ from adakit.features.planner import FeedPlanner
 
 # A part of the target must give the validators enough rows, else they see the images that train.
 _LEAST_TO_HOLD_OUT = {"classification": 4000, "segmentation": 200}
-_ONE_HELD_OUT_IN = {
-    "classification": 4,
-    "segmentation": 10,
-}  # an image is one row for the first, and many for the other
+_ONE_HELD_OUT_IN = {"classification": 4, "segmentation": 10}  # a segmented image gives many rows
 _MOST_HELD_OUT = 2000
 
 
