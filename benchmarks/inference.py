@@ -25,7 +25,8 @@ from adakit.model.engines.runner import Runner
 from adakit.runtime.allocator import reuse_freed_memory
 from adakit.tasks import most_likely
 
-ENGINES = ["torch", "torch-bf16", "onnxruntime", "openvino"]
+HAS_BF16 = adakit.has_bf16(torch.device("cpu"))  # emulated, it would take hours
+ENGINES = ["torch", *(["torch-bf16"] if HAS_BF16 else []), "onnxruntime", "openvino"]
 MANY, FEW, ROUNDS = 2000, 200, 5
 
 
@@ -38,7 +39,7 @@ def bare_engines(runner: Runner) -> dict[str, Callable]:
     compiled = openvino.compile_model(openvino.Core().read_model(graph), "CPU")
     return {
         "bare torch": network,
-        "bare torch, autocast": torch.autocast("cpu", torch.bfloat16)(network),
+        **({"bare torch, autocast": torch.autocast("cpu", torch.bfloat16)(network)} if HAS_BF16 else {}),
         "bare ONNX Runtime": lambda batch: session.run(None, {session.get_inputs()[0].name: batch.numpy()}),
         "bare OpenVINO": lambda batch: compiled(batch.numpy()),
     }
