@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+_MOST_CHOICES = 30  # a longer list would bury the message
+
 
 class InputError(ValueError):
     """Bad data or settings. The command line exits with status 2."""
@@ -32,7 +34,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     nearest = difflib.get_close_matches(name, names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    choices = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+    choices = f" Choose from: {', '.join(names)}." if 0 < len(names) <= _MOST_CHOICES else ""
     return InputError(f"Unknown {what} {name!r}.{hint}{choices}")
 
 

@@ -42,12 +42,22 @@ PAIRS = {
     "camvid-resnet18": f"{CAMVID} {BOUND} --backbone timm:resnet18.a1_in1k --image-size 192x256 --steps 200",
     "camvid-fcn": f"{CAMVID} {BOUND} {SLIM_FCN} --image-size 96x128 --steps 80",
 }
+STEERING = {
+    f"{source}-{target}": pair(
+        f"DATA/steering/{source}/train/angles.csv",
+        f"DATA/steering/{target}/train/images",
+        f"DATA/steering/{target}/test/angles.csv",
+    )
+    + f" --source-test DATA/steering/{source}/test/angles.csv"
+    for source, target in (("lake", "jungle"), ("jungle", "lake"))
+}
 FEW = {
     labels: pair(DAY, NIGHT, "SUBSETS/night-rest.csv") + f" --target-labelled SUBSETS/night-{labels}.csv"
     for labels in (1, 5)
 }
 ROWS = {
     **PAIRS,
+    **STEERING,
     "camvid-adversarial": f"{CAMVID} --loss confusion",
     "kitti-adversarial": f"{PAIRS['kitti']} --loss confusion",
     "unrelated": f"--source {AMAZON} --target {NIGHT}",
@@ -103,6 +113,8 @@ def main() -> None:
         ]
         picks = ", ".join(run["delivered"]["candidate"] for run in runs)
         print(f"| {row} | {' | '.join(map(spread, columns))} | {picks} |", flush=True)
+        if row in STEERING:
+            print(f"| {row}, on the source | | {spread([run['source_only']['source'] for run in runs])} |")
         if "camvid" in row:
             roads = [run["details"][run["delivered"]["candidate"]]["target"]["per_class_iou"]["road"] for run in runs]
             print(f"| {row}, road | | | | {spread(roads)} |")

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 import adakit
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
+from adakit.engines.runner import Runner
 from adakit.features.feeds import ImageFeed, chunks
 from adakit.features.planner import default_views
 from adakit.model.backbone import build_backbone
-from adakit.model.engines.runner import Runner
 from adakit.runtime.devices import choose_device
 from adakit.settings import load_settings
 from adakit_plugins.backbones.timm_heads import Classifier

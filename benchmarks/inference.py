@@ -20,10 +20,10 @@ from measure import cost_of
 from peers import sample
 
 import adakit
+from adakit.engines.runner import Runner
 from adakit.features.feeds import batch_length
-from adakit.model.engines.runner import Runner
 from adakit.runtime.allocator import reuse_freed_memory
-from adakit.tasks import most_likely
+from adakit_plugins.tasks.mask_scores import most_likely
 
 HAS_BF16 = adakit.has_bf16(torch.device("cpu"))  # emulated, it would take hours
 ENGINES = ["torch", *(["torch-bf16"] if HAS_BF16 else []), "onnxruntime", "openvino"]

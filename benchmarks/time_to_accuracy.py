@@ -14,7 +14,10 @@ from pathlib import Path
 from measure import contender, measured
 
 MODEL, GOAL, LEAD, POINTS_ON_THE_CURVE = "resnet50.tv_in1k", 91.4, 30, 5
-RECIPES = {"default backbone": "--image-size 112 --views 1", "ResNet-50": f"--backbone timm:{MODEL} --views 1"}
+RECIPES = {
+    "default backbone": "--source-images 620 --image-size 140 --views 1 --steps 300",
+    "ResNet-50": f"--backbone timm:{MODEL} --views 1",
+}
 
 
 def slowest_seed(title: str, flags: list[object]) -> float:

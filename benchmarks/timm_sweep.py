@@ -12,15 +12,16 @@ import torch
 
 from adakit import InputError
 from adakit.features.feeds import Feed
+from adakit.labels.classes import ClassMap
 from adakit.model.backbone import build_backbone, split_points
 from adakit.model.cuts import CutPoints
 from adakit.model.network import Network
 from adakit.runtime.callbacks import Callback
 from adakit.settings import TaskName, load_settings
-from adakit.tasks import Task
+from adakit.tasks.contract import create_task
 from adakit.training.loop import Trainer
 from adakit.training.schedule import Phase, Schedule
-from adakit.workflows.setup import build_methods
+from adakit.workflows.candidates import build_methods
 
 
 class Noise(Feed):
@@ -69,9 +70,10 @@ def split_and_train(model: str, task: TaskName = "classification") -> str:
         lambda outputs: build(classes=outputs).to(cpu).model,
     )
     feed, schedule = Noise(network, task), Schedule(2, 0, 2, lr=1e-4, clip=5, batchnorm="keep", seed=0)
+    plugin = create_task(ClassMap(task, ("a", "b", "c"), (0, 1, 2)), {})
     for disc in ("global", "patch"):
-        methods = build_methods(load_settings(disc=disc, set=["adversarial.ramp=0"]), ["adversarial"], task, network)
-        trainer = Trainer(network, Task(task), schedule, Phase("adapted", range(2), feed, [feed], methods))
+        methods = build_methods(load_settings(disc=disc, set=["adversarial.ramp=0"]), ["adversarial"], plugin, network)
+        trainer = Trainer(network, plugin, schedule, Phase("adapted", range(2), feed, [feed], methods))
         before = {part: [weight.sum().item() for weight in own] for part, own in trainer.updater.parts.items()}
         trainer.run(Callback())
         for part in ("encoder", "head", "method"):

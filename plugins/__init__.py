@@ -2,8 +2,16 @@
 
 from adakit import Register, hookimpl
 from adakit_plugins.readers import adakit_datasets as adakit_datasets
+from adakit_plugins.tasks import adakit_tasks as adakit_tasks
 
 _CLASSIFICATION, _SEGMENTATION = ("classification",), ("segmentation",)
+# What a method or validator needs of a task's outputs.
+_CLASSES, _VECTORS, _CLASS_VECTORS, _CLASS_MAPS = (
+    ("classes",),
+    ("vectors",),
+    ("classes", "vectors"),
+    ("classes", "maps"),
+)
 
 
 def _lazy(target: str) -> str:
@@ -16,7 +24,7 @@ def adakit_backbones(register: Register) -> None:
     register("fcn_vgg16", _lazy("backbones.fcn:build"), "FCN-8s on VGG16, the paper's segmenter", tasks=_SEGMENTATION)
     register("vgg16", _lazy("backbones.vgg:build"), "VGG16's convolutions, in AlexNet's place", tasks=_CLASSIFICATION)
     register("lenet", _lazy("backbones.lenet:build"), "LeNet for digits, trained from scratch", tasks=_CLASSIFICATION)
-    register("timm", _lazy("backbones.timm_models:build"), "timm:MODEL, to classify or segment", family=True)
+    register("timm", _lazy("backbones.timm_models:build"), "timm:MODEL, for any task", family=True)
 
 
 @hookimpl
@@ -57,41 +65,43 @@ def adakit_methods(register: Register) -> None:
     register("auto", _lazy("methods.auto:CANDIDATES"), "The default methods of the task", candidates=True)
     register(
         "anchored", _lazy("methods.anchored:Anchored"), "Learn an estimate that assumes no class proportions",
-        tasks=_CLASSIFICATION, source_free=True, uses_estimate=True, plain_target=_CLASSIFICATION,
+        needs=_CLASS_VECTORS, source_free=True, uses_estimate=True, plain_target=_CLASSIFICATION,
     )  # fmt: skip
     register(
         "self_training", _lazy("methods.self_training:SelfTraining"), "Learn the target from a moving-average teacher",
-        source_free=True, plain_target=_SEGMENTATION,
+        needs=_CLASSES, source_free=True, plain_target=_SEGMENTATION,
     )  # fmt: skip
     register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
-    both = _CLASSIFICATION + _SEGMENTATION
-    for name, target, tasks, source_free, summary in (
-        ("cdan", "conditional:Conditional", _CLASSIFICATION, False, "An adversary that also sees the predictions"),
-        ("mdd", "disparity:MarginDisparity", _CLASSIFICATION, False, "Margin disparity between two heads"),
-        ("output_adversarial", "outputs:OutputAdversarial", _SEGMENTATION, False, "An adversary on the output maps"),
-        ("mmd", "moments:MaximumMeanDiscrepancy", _CLASSIFICATION, False, "Match the features' kernel means"),
-        ("coral", "moments:Coral", _CLASSIFICATION, False, "Match the features' covariances"),
-        ("mcc", "confidence:MinimumClassConfusion", _CLASSIFICATION, True, "Minimum class confusion on the target"),
-        ("entropy", "confidence:Entropy", both, True, "Information maximisation on the target"),
-        ("min_entropy", "confidence:MinimumEntropy", both, True, "Entropy minimisation on the target"),
-        ("neighbourhood", "neighbourhood:Neighbourhood", _CLASSIFICATION, True, "Alike target images get one class"),
-        ("adabn", "adabn:AdaptiveBatchNorm", both, True, "BatchNorm statistics from the target"),
+    for name, target, needs, source_free, summary in (
+        ("cdan", "conditional:Conditional", _CLASS_VECTORS, False, "An adversary that also sees the predictions"),
+        ("mdd", "disparity:MarginDisparity", _CLASS_VECTORS, False, "Margin disparity between two heads"),
+        ("output_adversarial", "outputs:OutputAdversarial", _CLASS_MAPS, False, "An adversary on the output maps"),
+        ("mmd", "moments:MaximumMeanDiscrepancy", _VECTORS, False, "Match the features' kernel means"),
+        ("coral", "moments:Coral", _VECTORS, False, "Match the features' covariances"),
+        ("mcc", "confidence:MinimumClassConfusion", _CLASS_VECTORS, True, "Minimum class confusion on the target"),
+        ("entropy", "confidence:Entropy", _CLASSES, True, "Information maximisation on the target"),
+        ("min_entropy", "confidence:MinimumEntropy", _CLASSES, True, "Entropy minimisation on the target"),
+        ("neighbourhood", "neighbourhood:Neighbourhood", _CLASS_VECTORS, True, "Alike target images get one class"),
+        ("adabn", "adabn:AdaptiveBatchNorm", (), True, "BatchNorm statistics from the target"),
     ):
-        register(name, _lazy(f"methods.{target}"), summary, tasks=tasks, source_free=source_free)
+        register(name, _lazy(f"methods.{target}"), summary, needs=needs, source_free=source_free)
 
 
 @hookimpl
 def adakit_validators(register: Register) -> None:
     register("estimate", _lazy("validators:estimate"), "Agreement with the estimated classes, allowing for chance")
-    register("neighbours", _lazy("validators:neighbours"), "How far alike target images get alike classes")
-    register("reverse", _lazy("validators:reverse"), "How well the predicted classes describe the source's")
-    register("variety", _lazy("validators:variety"), "How many classes are in use, up to the source's number")
     register("source", _lazy("validators:source_score"), "The score on held-out source images")
-    register("collapse", _lazy("validators:collapse"), "A veto on a model that has stopped predicting most classes")
-    register("caution", _lazy("validators:caution"), "Caution, where the evidence is weak or the source suffers")
-    register("clusters", _lazy("validators:clusters"), "How well the predictions match clusters of the features")
-    register("information", _lazy("validators:information"), "Confident and varied predictions")
-    register("consistency", _lazy("validators:consistency"), "The same predictions under augmentation")
+    for name, summary in (
+        ("neighbours", "How far alike target images get alike classes"),
+        ("reverse", "How well the predicted classes describe the source's"),
+        ("variety", "How many classes are in use, up to the source's number"),
+        ("collapse", "A veto on a model that has stopped predicting most classes"),
+        ("caution", "Caution, where the evidence is weak or the source suffers"),
+        ("clusters", "How well the predictions match clusters of the features"),
+        ("information", "Confident and varied predictions"),
+        ("consistency", "The same predictions under augmentation"),
+    ):
+        register(name, _lazy(f"validators:{name}"), summary, needs=_CLASSES)
 
 
 @hookimpl

@@ -8,6 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 Share = Annotated[float, Field(gt=0, le=1)]
+# Ranges to draw from. They lean towards dark and grey, as dusk does. Blur and noise are off where the draw is negative.
+_LOG_GAMMA, _LOG_GAIN, _LOG_TINT = (-0.5, 0.7), (-0.9, 0.3), (-0.15, 0.15)
+_GREYING, _BLUR, _NOISE = (-0.3, 1), (-1, 1), (-0.03, 0.03)
 
 
 def none() -> None:
@@ -52,9 +55,13 @@ class Appearance(Plain):
 
         grey = images.mean(1, keepdim=True)
         blurred = F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-        images = images.lerp(blurred, draw(-1, 1).clamp(0, 1)).lerp(grey, draw(-0.3, 1).clamp(max=1))
-        images = images.clamp(0, 1) ** draw(-0.5, 0.7).exp() * (draw(-0.9, 0.3) + draw(-0.15, 0.15, 3)).exp()
-        return (images + torch.randn_like(images) * draw(-0.03, 0.03).clamp(min=0)).clamp(0, 1), masks
+        images = images.lerp(blurred, draw(*_BLUR).clamp(0, 1))
+        images = images.lerp(grey, draw(*_GREYING).clamp(max=1))
+        gamma = draw(*_LOG_GAMMA).exp()
+        gain = (draw(*_LOG_GAIN) + draw(*_LOG_TINT, channels=3)).exp()
+        images = images.clamp(0, 1) ** gamma * gain
+        noise = torch.randn_like(images) * draw(*_NOISE).clamp(min=0)
+        return (images + noise).clamp(0, 1), masks
 
 
 class Fourier(Plain):

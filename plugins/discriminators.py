@@ -7,6 +7,8 @@ from torch.nn import functional as F
 
 from adakit import FeatureSpec, InputError, UnsuitableFeatures
 
+_LEAK = 0.2  # as in DCGAN: the encoder gets a gradient even through units that are off
+
 
 class Global(nn.Module):
     """The layers after the split. `layers` adds fully connected ones of `width` before the last, or removes some.
@@ -48,9 +50,9 @@ class Patch(nn.Module):
         self.features = features
         self.layers = nn.Sequential(
             nn.Conv2d(features.channels, width, 1),
-            nn.LeakyReLU(0.2),
+            nn.LeakyReLU(_LEAK),
             nn.Conv2d(width, width, 3, padding=1),
-            nn.LeakyReLU(0.2),
+            nn.LeakyReLU(_LEAK),
             nn.Conv2d(width, 1, 1),
         )
 
@@ -63,7 +65,7 @@ class Mlp(nn.Module):
         super().__init__()
         self.features = features
         inputs = [features.channels, *[width] * (depth - 1)]
-        hidden = [layer for size in inputs for layer in (nn.Linear(size, width), nn.LeakyReLU(0.2))]
+        hidden = [layer for size in inputs for layer in (nn.Linear(size, width), nn.LeakyReLU(_LEAK))]
         self.layers = nn.Sequential(*hidden, nn.Linear(width, 1))
 
     def with_outputs(self, count: int) -> "Mlp":

@@ -14,13 +14,15 @@ from torch.nn import functional as F
 
 from adakit import Evidence, classes_in_use
 
+# Points: more than any sum can outweigh, and what a small test set swings by.
 _VETO, _NOISE_ON_THE_SOURCE = -1000.0, 5.0
 
 
 def estimate(evidence: Evidence) -> float:
     """Source only's agreement with the estimated classes, plus the candidate's gain beyond chance."""
-    estimated = evidence.baseline if evidence.estimate is None else evidence.estimate
-    agreement = 100 * float(estimated.gather(1, evidence.baseline.argmax(1, keepdim=True)).mean())
+    if evidence.estimate is None:
+        return 0.0
+    agreement = 100 * float(evidence.estimate.gather(1, evidence.baseline.argmax(1, keepdim=True)).mean())
     return agreement + (evidence.gain.least if evidence.gain else 0.0)
 
 

@@ -5,18 +5,19 @@ import json
 import pytest
 import torch
 from pretend_accelerator import DEVICE, driver
-from samples import QUICK_FLAGS, At, ctrl_c, logged, weights
+from samples import QUICK_FLAGS, At, ctrl_c, logged, steering, weights
 from torch import nn
 
 import adakit
 from adakit.cli import main
 from adakit.model.backbone import build_backbone
+from adakit.plugin.fit import fits
 from adakit.plugin.registry import registry
 from adakit.plugin.templates.backbone import component
 
 BRIEF = {"steps": 3, "warmup_steps": 1}
 TASKS = ("classification", "segmentation")
-METHODS = [(plugin.name, task) for plugin in registry().of_kind("method") for task in plugin.traits.get("tasks", TASKS)]
+METHODS = [(plugin.name, task) for plugin in registry().of_kind("method") for task in TASKS if fits(plugin, task)]
 PARTS = [
     (setting, plugin.name)
     for setting, kind in {"loss": "loss", "disc": "discriminator", "extra": "extra", "augment": "augmentation"}.items()
@@ -98,6 +99,12 @@ def test_a_transformer_behind_a_cached_trunk_with_every_validator_and_the_report
     validators = [plugin.name for plugin in registry().of_kind("validator")]
     results = train(**network | BRIEF | data[task], validator=validators, views=1, report=True)
     assert adakit.report(results["run"]).with_suffix(".json").exists()
+
+
+def test_a_regressor_trains_and_predicts(train, tmp_path):
+    table = steering(tmp_path / "lake")
+    results = train(source=table, target=table, target_test=table, report=True)
+    assert adakit.load(results["run"]).predict(tmp_path / "lake/images/0.png")[0].values.keys() == {"angle", "width"}
 
 
 def test_every_command(cli, tmp_path, monkeypatch, day, dusk):
@@ -189,6 +196,7 @@ def test_one_step_that_is_not_finite_spoils_no_other(plugins):
         images, losses = torch.randn(8, 1, 2, 2), Losses()
     source = list(zip(images, [0, 1] * 4, strict=True))
     settings = {"steps": 8, "warmup_steps": 0, "batch_size": 4, "batchnorm": "train", "callbacks": [losses]}
+    settings |= {"guard": False, "pretrained": False}
     adapted = adakit.adapt(model, source, Images(images), "1", method="remembering", **settings)
     assert losses.finite.count(False) == 1 and len(losses.finite) == 8
     assert adapted[1].num_batches_tracked == 7 and adapted(images).isfinite().all()

@@ -9,8 +9,10 @@ from PIL import Image
 
 from adakit.data.reading import DataReader
 from adakit.features.feeds import Feed
+from adakit.labels.classes import ClassMap
 from adakit.runtime.callbacks import Callback
 from adakit.settings import load_settings
+from adakit.tasks.contract import create_task
 
 QUICK = {
     "backbone": "lenet",
@@ -111,3 +113,19 @@ class Batch(Feed):
 
     def batch(self, indices, augmented=True):
         return self.inputs[list(indices)], None
+
+
+def task_of(name, classes=("a", "b", "c"), **more):
+    return create_task(ClassMap(name, tuple(classes), tuple(range(len(classes)))), {}, **more)
+
+
+def steering(root, count=24, seed=0, gain=1.0):
+    """A bright bar, with its place from -30 to 30 and its width as the labels. Returns the CSV file."""
+    random, rows = np.random.default_rng(seed), ["path,angle,width"]
+    for number in range(count):
+        left, width, pixels = random.integers(18), random.integers(2, 7), noise([seed, number]) // 4
+        pixels[:, left : left + width] += 190
+        save(root / "images" / f"{number}.png", (pixels * gain).astype(np.uint8))
+        rows.append(f"images/{number}.png,{(left + width / 2 - 12) * 2.5},{1000 + width}")
+    (root / "angles.csv").write_text("\n".join(rows))
+    return root / "angles.csv"

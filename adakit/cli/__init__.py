@@ -12,6 +12,8 @@ from adakit.cli import checking, listing, plugins, sharing, training, using
 from adakit.errors import InputError, RunError, unknown
 from adakit.plugin.faults import blaming_plugins
 
+_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130  # exit statuses, as shells and click use them
+
 
 class _Commands(click.Group):
     """Maps errors to messages and exit statuses."""
@@ -29,9 +31,9 @@ class _Commands(click.Group):
             raise
         except (InputError, RunError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
-            ctx.exit(2 if isinstance(error, InputError) else 1)
+            ctx.exit(_BAD_INPUT if isinstance(error, InputError) else _FAILED)
         except KeyboardInterrupt:
-            ctx.exit(130)
+            ctx.exit(_INTERRUPTED)
 
 
 class _ToStandardError(logging.Handler):

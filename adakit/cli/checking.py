@@ -26,7 +26,7 @@ def check(paths: tuple[str, ...], sheet: str | None, label_maps: tuple[str, ...]
     The first labelled path gives the classes, as the source does in a run.
     """
     from adakit.cli.progress import progress
-    from adakit.data.overview import contact_sheet, describe, label_counts, read_each
+    from adakit.data.overview import contact_sheet, describe, read_each
     from adakit.data.reading import DataReader
 
     label_map = [_with_flag(entry, len(paths)) for entry in label_maps]
@@ -37,7 +37,7 @@ def check(paths: tuple[str, ...], sheet: str | None, label_maps: tuple[str, ...]
     for location, images in sets.items():
         print(f"{location}\n{describe(images)}")
         if images.labelled and reader.classes:
-            print_table(*label_counts(images, reader.classes))
+            print_table(*reader.labelling.summary(images, reader.classes))
         print()
     if sets:
         print(f"Contact sheet: {contact_sheet(list(sets.values()), reader.classes, sheet)}")

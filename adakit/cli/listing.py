@@ -6,6 +6,7 @@ import click
 
 from adakit.cli.options import given, setting_options
 from adakit.cli.output import print_table
+from adakit.plugin.fit import backbone_tasks
 from adakit.settings import load_settings
 
 
@@ -15,7 +16,7 @@ def splits(**flags: Any) -> None:
     """List the places where a backbone can be split or frozen."""
     settings = load_settings(**given(flags))
 
-    from adakit.model.backbone import backbone_tasks, build_backbone, split_points
+    from adakit.model.backbone import build_backbone, split_points
     from adakit.model.cuts import CutPoints
 
     task = settings.task or backbone_tasks(settings.backbone)[0]

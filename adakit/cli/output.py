@@ -4,12 +4,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-METRIC_TITLES = {
-    "accuracy": "accuracy",
-    "miou": "mIoU",
-    "pixel_accuracy": "pixel accuracy",
-    "mean_average_precision": "free-space mean AP",
-}
+from adakit.plugin.fit import metric_titles
+
+_WIDTH_IN_A_FILE = 200  # so that no row is folded
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -25,21 +22,30 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in cells:
         table.add_row(*map(_text, row))
     # Without markup, so that a class called "[red]" stays text.
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
+    width = None if sys.stdout.isatty() else _WIDTH_IN_A_FILE
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
 def _text(value: Any) -> str:
     if isinstance(value, str):
         return "".join(character if character.isprintable() else repr(character)[1:-1] for character in value)
-    return "-" if value is None else f"{value:.1f}" if isinstance(value, float) else f"{value:,}"
+    if value is None:
+        return "-"
+    return f"{value:.1f}" if isinstance(value, float) else f"{value:,}"
 
 
-def print_class_ious(columns: Mapping[str, Mapping[str, Any]]) -> None:
-    """Per-class IoU, one column for each set of scores on the same labels."""
+def titled_scores(scores: Mapping[str, Any]) -> dict[str, str]:
+    """The keys of those that are single numbers, with their titles."""
+    return {key: title for key, title in metric_titles().items() if isinstance(scores.get(key), float)}
+
+
+def print_by_class(columns: Mapping[str, Mapping[str, Any]]) -> None:
+    """Each score that is given by class, with a column for each model. `{}` in a heading becomes the score's title."""
     first = next(iter(columns.values()), {})
-    if "per_class_iou" in first:
-        print()
-        rows = ([name, *(each["per_class_iou"][name] for each in columns.values())] for name in first["per_class_iou"])
-        print_table(["class", *columns], rows)
-        if first["absent_classes"]:
-            print(f"Absent from the labels, and so left out of mIoU: {', '.join(first['absent_classes'])}")
+    for key, title in metric_titles().items():
+        if isinstance(first.get(key), Mapping):
+            print()
+            rows = ([name, *(each[key][name] for each in columns.values())] for name in first[key])
+            print_table(["class", *(heading.replace("{}", title) for heading in columns)], rows)
+    if first.get("absent_classes"):
+        print(f"Absent from the labels, and so left out of the mean: {', '.join(first['absent_classes'])}")

@@ -12,8 +12,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from adakit.runtime.callbacks import Callback
 
-_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_LINES = 15  # a sign of life that does not flood a log
 _SHOWN = {"task": "loss {:.3f}", "discriminator_accuracy": "discriminator {:.0f}% right"}
+_SMOOTHING = 0.1  # a step's share in what is shown, which would else flicker
 
 
 class _Display(Callback):
@@ -28,7 +29,8 @@ class _Display(Callback):
     def on_step(self, phase: str, step: int, values: Mapping[str, float]) -> None:
         for name in _SHOWN:
             if math.isfinite(values.get(name, math.nan)):
-                self.averages[name] = 0.9 * self.averages.get(name, values[name]) + 0.1 * values[name]
+                average = self.averages.get(name, values[name])
+                self.averages[name] = average + _SMOOTHING * (values[name] - average)
 
     def on_progress(self, done: int) -> None:
         now = time.monotonic()

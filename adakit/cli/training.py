@@ -8,7 +8,8 @@ import click
 
 import adakit
 from adakit.cli.options import given, setting_options
-from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
+from adakit.cli.output import print_by_class, print_table, titled_scores
+from adakit.plugin.fit import metric_titles
 from adakit.settings import FIELDS, load_settings
 
 
@@ -62,14 +63,15 @@ def _print_results(results: Mapping[str, Any]) -> None:
     titles = {"source_only": "source only", adapted: f"adapted ({adapted})", "oracle": "upper bound"}
     details = {titles.get(name, f"also tried: {name}"): own for name, own in results["details"].items()}
     details = dict(sorted(details.items(), key=lambda row: row[0].startswith("also")))
-    with_free_space = any("mean_average_precision" in scores for scores in details["source only"].values())
-    metrics = [results["metric"], *(["mean_average_precision"] if with_free_space else [])]
+    metrics = {results["metric"]: metric_titles().get(results["metric"], results["metric"])}
+    for scores in details["source only"].values():
+        metrics |= titled_scores(scores)
     columns = [(domain, metric) for metric in metrics for domain in ("source", "target")]
     print_table(
-        ["", *(f"{domain} {METRIC_TITLES[metric]}" for domain, metric in columns)],
+        ["", *(f"{domain} {metrics[metric]}" for domain, metric in columns)],
         ([title, *(own.get(domain, {}).get(metric) for domain, metric in columns)] for title, own in details.items()),
     )
-    print_class_ious({f"target IoU: {title}": own["target"] for title, own in details.items() if "target" in own})
+    print_by_class({f"target {{}}: {title}": own["target"] for title, own in details.items() if "target" in own})
     if stages := results.get("stages", {}).get(adapted):
         print()
         print_table(["after stage", *stages[0]], ([number, *own.values()] for number, own in enumerate(stages, 1)))

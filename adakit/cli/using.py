@@ -7,7 +7,7 @@ import click
 
 import adakit
 from adakit.cli.options import READING, given, setting_options
-from adakit.cli.output import METRIC_TITLES, print_class_ious, print_table
+from adakit.cli.output import print_by_class, print_table, titled_scores
 
 _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overlapping pieces of this size.")
 _OF_THE_MODEL = ("device", "tile", "engine", "plugin")
@@ -36,9 +36,9 @@ def evaluate(run: str, paths: tuple[str, ...], as_json: bool, **flags: Any) -> N
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
-        shown = [name for name in METRIC_TITLES if name in scores]
-        print_table(["images", *(METRIC_TITLES[name] for name in shown)], [[scores["images"], *map(scores.get, shown)]])
-        print_class_ious({"IoU": scores})
+        shown = titled_scores(scores)
+        print_table(["images", *shown.values()], [[scores["images"], *map(scores.get, shown)]])
+        print_by_class({"{}": scores})
         if "doubt" in scores:
             print(scores["doubt"])
 
@@ -53,10 +53,9 @@ def evaluate(run: str, paths: tuple[str, ...], as_json: bool, **flags: Any) -> N
 def predict(run: str, paths: tuple[str, ...], out: str, overwrite: bool, **flags: Any) -> None:
     """Label images with a run's model."""
     from adakit.cli.progress import progress
-    from adakit.inference.prediction_files import write_predictions
 
     with progress() as display:
         model, reading = _load(run, given(flags))
         images = model.read(paths, labelled=False, callback=display, **reading)
-        written = write_predictions(model, images, out, overwrite, display)
+        written = model.write_predictions(images, out, overwrite, display)
     print(f"Predictions for {len(images):,} images are in {written}")

@@ -1,1 +1,1 @@
-"""Reading, checking and batching images."""
+"""From paths to checked sets of images with their labels. It knows no model."""

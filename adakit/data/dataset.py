@@ -15,14 +15,12 @@ from PIL import Image
 
 from adakit.errors import InputError, unknown
 from adakit.files.ownership import LEDGER, own_files
-from adakit.settings import TaskName
 
 log = logging.getLogger("adakit")
 # HEIC cannot be decoded, but a photo in it must be refused by name, not passed over like a stray file.
 _ENDINGS = "jpg jpeg jpe jfif png webp bmp tif tiff ppm pgm pbm pnm gif avif heic"
 IMAGE_SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
 MAX_FILES = 2_000_000  # ImageNet has 1.4 million; listing this many takes a few seconds
-MAX_TEXT_BYTES, MAX_YAML_BYTES = 2_000_000_000, 1_000_000  # LVIS, a large COCO file, has 1.1 GB
 _CONTENTS = r"(?:set|data|split|ref|extra|annot|ann|gt|seg|labels?|masks?|images?|imgs?|frames)"
 _PART = re.compile(
     rf"(?:{_CONTENTS}[_ -])?(train|val|test)(?:ing|id|idation)?(?:[_ -]?(?:\d{{4}}|{_CONTENTS}))?", re.IGNORECASE
@@ -34,11 +32,15 @@ Role = Literal["train", "test", "all"]
 
 @dataclass(slots=True)
 class Sample:
-    """`image` and `mask` are file paths, or names of the form FILE#ITEM for the dataset's own openers."""
+    """`image` and `mask` are file paths, or names of the form FILE#ITEM for the dataset's own openers.
+
+    `annotation` is for any other kind of label, in the form that its task documents.
+    """
 
     image: str
     label: str | None = None
     mask: str | None = None
+    annotation: Any = None
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Dataset:
     `memo` is JSON that the source leaves for the readers of later data, and is saved with the model.
     `class_file` is the table of names that a labelling tool wrote beside the masks.
     `tool_ids` gives the tool's own id for each mask value, where the reader draws the masks with other values.
+    `task` is the one that the annotations are for, which lets a run do without --task.
     """
 
     layout: str
@@ -62,6 +65,7 @@ class Dataset:
     synthetic: bool = False
     class_file: str | None = None
     tool_ids: Mapping[int, int] | None = None
+    task: str | None = None
 
 
 @dataclass
@@ -76,7 +80,7 @@ class DataRequest:
     role: Role = "all"
     labelled: bool = True
     part: str | None = None
-    task: TaskName | None = None
+    task: str | None = None
     memo: Mapping[str, Any] = field(default_factory=dict)
     classes_named: bool = False
 
@@ -183,26 +187,3 @@ def without_own_output(root: Path, names: list[str]) -> list[str]:
         ledger = (root / left_out[0]).with_name(LEDGER)
         log.info("Left out %d images that adakit wrote. To make those beside it data, delete %s", len(left_out), ledger)
     return others
-
-
-def read_text(path: str | Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
-    try:
-        if not os.path.isfile(path) and os.path.exists(path):  # a device or pipe has no size to check
-            raise InputError(f"{path} is not a file.")
-        if os.path.getsize(path) > most_bytes:
-            raise InputError(f"{path} is larger than the limit of {most_bytes / 1e6:,.0f} MB.")
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def read_yaml(path: str | Path) -> Any:
-    """Every scalar stays text, so that a class called "no" is not false."""
-    import yaml  # slow to import, and most data has none
-
-    try:
-        return yaml.load(read_text(path, MAX_YAML_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not YAML: {error}") from error

@@ -7,13 +7,18 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from adakit.data.survey import sketch_pixels
+from adakit.pictures.survey import sketch_pixels
 
-_SHARE, _MOST_HELD_OUT = 0.1, 2000
+_SHARE, _MOST_HELD_OUT = 0.1, 2000  # enough to notice harm, and too few to be missed in training
 _NEAR_COPY = 0.9  # the likeness that a photo keeps when it is compressed, relit, or shifted by a 25th of its width
 _ROOM = 1 / 3  # the most that a class gives up to keep a group of copies whole
 _TRIES_AN_IMAGE = 3  # bounds the search in a class whose images are nearly all alike
 _COMPARED_AT_ONCE = 128
+
+
+def held_out_count(images: int) -> int:
+    """Of a set whose classes and copies are unknown."""
+    return min(_MOST_HELD_OUT, round(_SHARE * images))
 
 
 def hold_out(

@@ -2,67 +2,87 @@
 
 import dataclasses
 import hashlib
+import itertools
 import statistics
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from adakit.data import holding_out, images
+from adakit.data import holding_out
 from adakit.data.dataset import Dataset, Sample
 from adakit.data.inspection import read_mask
-from adakit.data.scaling import Band, Scaling
-from adakit.data.survey import Facts
 from adakit.errors import InputError
+from adakit.pictures import decoding
+from adakit.pictures.scaling import Band, Scaling
+from adakit.pictures.survey import Facts
+
+
+@dataclass(frozen=True)
+class Label:
+    """An image's label in the terms of the source's classes. As it is, `value` is a tuple of numbers."""
+
+    value: Any
+
+    @property
+    def index(self) -> int | None:
+        """The image's class, if it has one. Images are held out by class, and those of the class -1 are left out."""
+        return None
+
+    def load(self, item: "Item", size: tuple[int, int] | None) -> np.ndarray:
+        """For the image at `size`, or at its own. At one size, every label of a task has the same shape and type."""
+        return np.array(self.value, np.float32)
+
+    def key(self, item: "Item") -> tuple[object, ...]:
+        """Changes whenever what is loaded does."""
+        return (self.value,)
 
 
 @dataclass(slots=True)
 class Item:
-    """A labelled item has a class `index`, or `mask_indices` from its mask's values to class indices."""
+    """One checked image."""
 
     dataset: Dataset
     sample: Sample
     facts: Facts
-    index: int | None = None
-    mask_indices: Mapping[int, int] | None = None
+    label: Label | None = None
     scaling: Scaling | None = None
+
+    @property
+    def index(self) -> int | None:
+        return self.label.index if self.label else None
 
     def picture(self, bit_depth: int | None, for_size: tuple[int, int] | None = None) -> Image.Image:
         try:
-            with (self.dataset.open_image or images.open_file)(self.sample.image) as stored:
-                return images.as_viewed(stored, bit_depth, for_size, self.scaling)
+            with (self.dataset.open_image or decoding.open_file)(self.sample.image) as stored:
+                return decoding.as_viewed(stored, bit_depth, for_size, self.scaling)
         except OSError as error:
             raise InputError(f"{self.sample.image} can no longer be read: {error}") from error
 
     def pixels(self, size: tuple[int, int], bit_depth: int | None) -> np.ndarray:
-        return images.resized(self.picture(bit_depth, size), size)
+        return decoding.resized(self.picture(bit_depth, size), size)
+
+    def mask(self, size: tuple[int, int] | None = None) -> np.ndarray:
+        """The values in its mask, upright, at `size` or at its own."""
+        assert self.sample.mask is not None
+        values = decoding.turned(read_mask(self.dataset, self.sample.mask)[0], self.facts.mask_orientation)
+        return np.asarray(Image.fromarray(values).resize(size[::-1], Image.Resampling.NEAREST)) if size else values
 
     def truth(self, size: tuple[int, int] | None = None) -> np.ndarray:
-        """The class index, or the mask of class indices at `size` or at its own."""
-        if self.mask_indices is None or self.sample.mask is None:
-            return np.array(self.index, dtype=np.int16)
-        values = images.turned(read_mask(self.dataset, self.sample.mask)[0], self.facts.mask_orientation)
-        if size:
-            values = np.asarray(Image.fromarray(values).resize(size[::-1], Image.Resampling.NEAREST))
-        present = [value for value, _ in self.facts.mask_values]
-        indices = np.array([self.mask_indices[value] for value in present], dtype=np.int16)
-        return indices[np.searchsorted(present, values)]
+        assert self.label is not None
+        return self.label.load(self, size)
 
     def pixels_key(self) -> tuple[object, ...]:
-        """The digest of a deep image is of the picture stretched by itself."""
-        return (
-            (self.facts.digest, self.facts.value_range, self.scaling)
-            if self.facts.value_range
-            else (self.facts.digest,)
-        )
+        if self.facts.value_range:  # the digest of a deep image is of the picture stretched by itself
+            return self.facts.digest, self.facts.value_range, self.scaling
+        return (self.facts.digest,)
 
     def label_key(self) -> tuple[object, ...]:
-        if self.mask_indices is None:
-            return (self.index,)
-        return self.facts.mask_digest, *(self.mask_indices[value] for value, _ in self.facts.mask_values)
+        return self.label.key(self) if self.label else (None,)
 
 
 @dataclass(frozen=True)
@@ -76,11 +96,10 @@ class ImageSet:
 
     @property
     def labelled(self) -> bool:
-        return self.items[0].index is not None or self.items[0].mask_indices is not None
+        return self.items[0].label is not None
 
-    @property
-    def has_masks(self) -> bool:
-        return self.items[0].mask_indices is not None
+    def unlabelled(self) -> "ImageSet":
+        return dataclasses.replace(self, items=[dataclasses.replace(item, label=None) for item in self.items])
 
     def subset(self, indices: Sequence[int]) -> "ImageSet":
         return dataclasses.replace(self, items=[self.items[index] for index in indices])
@@ -102,16 +121,12 @@ class ImageSet:
         heights, widths = [item.facts.height for item in self.items], [item.facts.width for item in self.items]
         return statistics.median_low(heights), statistics.median_low(widths)
 
-    def class_counts(self) -> Counter[int]:
-        """Images per class index, or pixels for masks."""
-        counts: Counter[int] = Counter()
-        for item in self.items:
-            if item.mask_indices is not None:
-                for value, pixels in item.facts.mask_values:
-                    counts[item.mask_indices[value]] += pixels
-            elif item.index is not None:
-                counts[item.index] += 1
-        return counts
+    def classes_in_turn(self) -> list[int]:
+        """An order of the images in which any first few hold as many classes as they can."""
+        by_class = defaultdict(list)
+        for place, item in enumerate(self.items):
+            by_class[item.index].append(place)
+        return [place for turn in itertools.zip_longest(*by_class.values()) for place in turn if place is not None]
 
     def hold_out(self) -> tuple[list[int], list[int]]:
         """Indices to train on, and about a tenth of each class to score on, with no near copy on the other side."""

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from adakit.data import images
-from adakit.data.classes import MAX_CLASSES
 from adakit.data.dataset import Dataset, Sample
-from adakit.data.survey import Facts, digest, survey
 from adakit.errors import InputError
 from adakit.files.cache import cache_file
+from adakit.labels.classes import MAX_CLASSES
+from adakit.pictures import decoding
+from adakit.pictures.survey import Facts, digest, survey
 from adakit.runtime.callbacks import Callback
 
-_CHUNK = 64
+_CHUNK = 64  # files for each task of a thread, so that handing them out costs little
+_ROWS_A_TRANSACTION = 5000  # each commit waits for the disk
 
 
 class Unreadable(NamedTuple):
@@ -60,8 +61,8 @@ def inspect_files(
 def _examine(dataset: Dataset, sample: Sample, bit_depth: int | None) -> Facts | Unreadable:
     current = sample.image
     try:
-        with (dataset.open_image or images.open_file)(sample.image) as stored:
-            orientation = images.orientation(stored)
+        with (dataset.open_image or decoding.open_file)(sample.image) as stored:
+            orientation = decoding.orientation(stored)
             facts = survey(stored, bit_depth)
         if sample.mask is None:
             return facts
@@ -77,15 +78,15 @@ def read_mask(dataset: Dataset, name: str) -> tuple[np.ndarray, list[int]]:
     """Its values, and its palette if it has one."""
     if dataset.open_mask:
         return dataset.open_mask(name).astype(np.int32), []
-    with images.open_file(name) as mask:
-        return images.mask_values(mask), (mask.getpalette() or []) if mask.mode == "P" else []
+    with decoding.open_file(name) as mask:
+        return decoding.mask_values(mask), (mask.getpalette() or []) if mask.mode == "P" else []
 
 
 def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int) -> Facts:
     values, palette = read_mask(dataset, name)
     size = facts.height, facts.width
     orientation = 1 if values.shape == size else image_orientation
-    if images.turned(values, orientation).shape != size:
+    if decoding.turned(values, orientation).shape != size:
         raise InputError(f"the mask is {values.shape[1]}x{values.shape[0]} but its image {size[1]}x{size[0]}")
     found, counts = (each.tolist() for each in np.unique(values, return_counts=True))
     if len(found) > MAX_CLASSES:
@@ -94,7 +95,7 @@ def _with_mask(facts: Facts, dataset: Dataset, name: str, image_orientation: int
         mask_digest=digest(values.shape, values.tobytes()),
         mask_values=tuple(zip(found, counts, strict=True)),
         mask_orientation=orientation,
-        palette=tuple(images.colour_value(*rgb) for i in found if palette and len(rgb := palette[3 * i :][:3]) == 3),
+        palette=tuple(decoding.colour_value(*rgb) for i in found if palette and len(rgb := palette[3 * i :][:3]) == 3),
     )
 
 
@@ -149,7 +150,7 @@ class _Memory:
         if stamp is not None:
             text = json.dumps(facts)
             self.pending.append((stamp, text, _checksum(stamp, text)))
-        if len(self.pending) >= 5000:
+        if len(self.pending) >= _ROWS_A_TRANSACTION:
             self._flush()
 
     def _flush(self) -> None:

@@ -2,23 +2,24 @@
 
 import os
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from PIL import Image, ImageDraw, ImageOps
 
-from adakit.data.classes import IGNORED, ClassMap, name_key
 from adakit.data.dataset import DataRequest
 from adakit.data.image_set import ImageSet
-from adakit.data.images import describe_value
-from adakit.data.overlays import class_colours, overlay
+from adakit.data.labelling import labelling_of
 from adakit.data.reading import DataReader, read_dataset
 from adakit.errors import InputError, RunError
 from adakit.files.ownership import writing
+from adakit.labels.classes import ClassMap, name_key
 
-_COLUMNS, _ROWS_PER_SET, _TILE, _CAPTION = 8, 3, (160, 120), 18
+# The contact sheet fits a laptop's screen. Sizes are in pixels.
+_COLUMNS, _ROWS_PER_SET, _TILE, _GAP = 8, 3, (160, 120), 4
+_CAPTION, _CAPTION_LETTERS = 18, 28
+_SIZES_LISTED = 4
 
 
 def read_each(reader: DataReader, locations: Sequence[str]) -> dict[str, ImageSet]:
@@ -32,7 +33,7 @@ def read_each(reader: DataReader, locations: Sequence[str]) -> dict[str, ImageSe
         if images:
             sets[location] = images
         if is_first and reader.classes:
-            reader.require_two_classes(images, [location])
+            reader.require_learnable(images, [location])
     return sets
 
 
@@ -47,39 +48,18 @@ def _is_nested_target(reader: DataReader, location: str) -> bool:
         ).samples
     except InputError:
         return False
-    return bool(samples) and not any(each.mask or name_key(each.label or "") in known for each in samples)
+    return bool(samples) and not any(
+        each.mask or each.annotation or name_key(each.label or "") in known for each in samples
+    )
 
 
 def describe(images: ImageSet) -> str:
     sizes = Counter((item.facts.height, item.facts.width) for item in images.items)
-    common = ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common(4))
-    others = f" and {len(sizes) - 4:,} more" if len(sizes) > 4 else ""
+    common = ", ".join(f"{height}x{width} ({count:,})" for (height, width), count in sizes.most_common(_SIZES_LISTED))
+    others = f" and {len(sizes) - _SIZES_LISTED:,} more" if len(sizes) > _SIZES_LISTED else ""
     copies = len(images) - len({item.facts.digest for item in images.items})
     text = f"{images.items[0].dataset.layout}: {len(images):,} images. Sizes (HxW): {common}{others}."
     return text + (f" {copies:,} are copies of others." if copies else "")
-
-
-def label_counts(images: ImageSet, classes: ClassMap) -> tuple[list[str], list[list[Any]]]:
-    """The titles and rows of a table."""
-    counts = images.class_counts()
-    if not images.has_masks:
-        return ["class", "images"], [[name, counts[index]] for index, name in enumerate(classes.names)]
-    meanings = images.items[0].mask_indices or {}
-    values = defaultdict(list)
-    for value in sorted(meanings):
-        values[meanings[value]].append(value)
-    tool_ids = images.items[0].dataset.tool_ids
-    rows = [
-        [name, _listing(values[index], tool_ids), counts[index]]
-        for index, name in (*enumerate(classes.names), (IGNORED, "(ignored or unknown)"))
-    ]
-    return ["class", "mask values", "pixels"], rows
-
-
-def _listing(values: list[int], tool_ids: Mapping[int, int] | None) -> str:
-    """Masks that were drawn from outlines have values of adakit's own, which would tell the user nothing."""
-    shown = values if tool_ids is None else [tool_ids[value] for value in values if value in tool_ids]
-    return ", ".join(map(describe_value, shown))
 
 
 def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str | None) -> str:
@@ -89,18 +69,17 @@ def contact_sheet(sets: Sequence[ImageSet], classes: ClassMap | None, path: str 
     for images in sets:
         shown = images.items[:: -(-len(images) // per_set)]
         rows += [(shown[start : start + _COLUMNS], images.bit_depth) for start in range(0, len(shown), _COLUMNS)]
-    sheet = Image.new("RGB", (_COLUMNS * (width + 4), len(rows) * (height + _CAPTION)), "white")
+    sheet = Image.new("RGB", (_COLUMNS * (width + _GAP), len(rows) * (height + _CAPTION)), "white")
     for row, (items, bit_depth) in enumerate(rows):
         for column, item in enumerate(items):
             tile = ImageOps.contain(item.picture(bit_depth), _TILE)
-            if classes and classes.names and item.mask_indices and item.sample.mask:
-                tile = overlay(tile, item.truth(tile.size[::-1]), class_colours(len(classes.names)))
-            left, top = column * (width + 4), row * (height + _CAPTION)
+            if classes and item.label:
+                tile = labelling_of(classes.task).draw(tile, item, classes)
+            left, top = column * (width + _GAP), row * (height + _CAPTION)
             sheet.paste(tile, (left, top))
             caption = item.sample.label or os.path.basename(item.sample.image)
-            ImageDraw.Draw(sheet).text(
-                (left, top + tile.height + 2), caption[:28].encode(errors="replace").decode(), "black"
-            )
+            printable = caption[:_CAPTION_LETTERS].encode(errors="replace").decode()
+            ImageDraw.Draw(sheet).text((left, top + tile.height + _GAP // 2), printable, "black")
     if path is None:
         with tempfile.NamedTemporaryFile(prefix="adakit-", suffix=".png", delete=False) as file:
             sheet.save(file, "PNG")

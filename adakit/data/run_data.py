@@ -3,10 +3,10 @@
 import logging
 from dataclasses import dataclass
 
-from adakit.data.classes import ClassMap
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
 from adakit.errors import InputError
+from adakit.labels.classes import ClassMap
 from adakit.runtime.callbacks import Callback
 from adakit.settings import Settings
 
@@ -58,10 +58,12 @@ def read_run_data(settings: Settings, callback: Callback, classes: ClassMap | No
     reader = DataReader(settings, callback, classes)
     source = reader.read(settings.source, "train", labelled=True).by_content()
     if classes is None:
-        reader.require_two_classes(source, settings.source)
+        reader.require_learnable(source, settings.source)
+    if settings.source_images and not reader.problems:
+        source = source.subset(sorted(source.classes_in_turn()[: settings.source_images]))
     via = [reader.read([path], "train", labelled=False).by_content() for path in settings.via]
     target = reader.read(settings.target, "train", labelled=False).by_content()
-    if reader.classes is None or len(reader.classes.names) < 2:
+    if reader.classes is None or (reader.problems and len(reader.classes.names) < 2):
         reader.raise_problems()  # without classes, each label of the other sets would be one more problem
     few = reader.read(settings.target_labelled, "train", True, "target-labelled").by_content()
     oracle = reader.read(settings.oracle, "train", True, "oracle").by_content()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adakit.features.feeds import Feed, ImageFeed, batch_length
+from adakit.features.feeds import Feed, ImageFeed, as_targets, batch_length
 from adakit.features.records import Records, key_of
 from adakit.model.feature_specs import Features, Rows, laid_out_like
 from adakit.runtime import ranks
@@ -19,7 +19,6 @@ from adakit.runtime.callbacks import Callback
 from adakit.runtime.devices import to_device
 from adakit.runtime.randomness import reseed
 
-MASK_TYPE = np.dtype(np.int16)
 _ALIGNMENT = 8  # of each tensor in a record, so that it can be read in place as any type
 _BATCHES_IN_ONE_ON_AN_ACCELERATOR = 8
 
@@ -63,20 +62,20 @@ class Layout:
 
 
 class Stores(NamedTuple):
-    """A run's sets share these. Masks are kept because augmentation moves them."""
+    """A run's sets share these. Targets are kept where augmentation moves them."""
 
     layout: Layout
     features: Records
-    masks: Records
+    targets: Records
 
 
 class _View(NamedTuple):
-    """`key` stands for the picture that the trunk sees. `mask_key` is None in a set without masks."""
+    """`key` stands for the picture that the trunk sees. `target_key` is None where targets are not kept."""
 
     image: int
     number: int
     key: bytes
-    mask_key: bytes | None
+    target_key: bytes | None
 
 
 class CachedFeed(Feed):
@@ -86,7 +85,8 @@ class CachedFeed(Feed):
     A view depends on its image alone, and the trunk's batches have one length, so the cache changes no result.
     """
 
-    def __init__(self, feed: ImageFeed, records: int, augmentation_key: object) -> None:
+    def __init__(self, feed: ImageFeed, records: int, augmentation_key: object, keeps_targets: bool) -> None:
+        self.keeps_targets = keeps_targets
         self.feed, self.records, self.augmentation_key = feed, records, key_of(augmentation_key)
         on_cpu = feed.backbone.device.type == "cpu"
         self._batch_length = batch_length(feed.size) * (1 if on_cpu else _BATCHES_IN_ONE_ON_AN_ACCELERATOR)
@@ -99,12 +99,12 @@ class CachedFeed(Feed):
         self.stores = stores
         views = [self._view(*reversed(divmod(record, len(self)))) for record in range(self.records)]
         stores.features.fetch(view.key for view in views)
-        stores.masks.fetch(view.mask_key for view in views if view.mask_key)
+        stores.targets.fetch(view.target_key for view in views if view.target_key)
         lacking = [view for view in views if view.key not in stores.features.places]
         self._compute(_of_any_process(lacking), callback)
-        self._add_masks([view for view in views if view.mask_key and view.mask_key not in stores.masks.places])
+        self._add_targets([view for view in views if view.target_key and view.target_key not in stores.targets.places])
         self._places = np.array([stores.features.places[view.key] for view in views])
-        self._mask_places = np.array([stores.masks.places[view.mask_key] for view in views if view.mask_key])
+        self._target_places = np.array([stores.targets.places[view.target_key] for view in views if view.target_key])
 
     def batch(self, indices: Sequence[int], augmented: bool = True) -> tuple[Features, Any]:
         records, images = np.array(indices), self.feed.images
@@ -114,19 +114,20 @@ class CachedFeed(Feed):
         features = self.stores.layout.as_features(_read(self.stores.features, self._places[records]))
         if not images.labelled:
             return features, None
-        if images.has_masks:
-            labels = _read(self.stores.masks, self._mask_places[records]).view(torch.int16).view(-1, *self.feed.size)
+        if self.keeps_targets:
+            example, stored = self.feed.example_target, _read(self.stores.targets, self._target_places[records])
+            labels = stored.numpy().view(example.dtype).reshape(-1, *example.shape)
         else:
-            labels = torch.tensor([images.items[index].index for index in indices])
-        return features, to_device(labels, self.feed.backbone.device).long()
+            labels = np.stack([images.items[index].truth(self.feed.size) for index in indices])
+        return features, as_targets(labels, self.feed.backbone.device)
 
     def _view(self, image: int, number: int) -> _View:
         images = self.feed.images
         item = images.items[image]
-        mask = item.label_key() if images.has_masks else None
-        # An augmentation sees the mask, and may crop or mirror by it.
-        key = key_of(item.pixels_key(), images.bit_depth, number and (number, self.augmentation_key, mask))
-        return _View(image, number, key, key_of(key, mask) if mask else None)
+        label = item.label_key() if self.keeps_targets else None
+        # An augmentation sees such a target, and may crop or mirror by it.
+        key = key_of(item.pixels_key(), images.bit_depth, number and (number, self.augmentation_key, label))
+        return _View(image, number, key, key_of(key, label) if label else None)
 
     def _compute(self, views: Sequence[_View], callback: Callback) -> None:
         if not views:
@@ -135,7 +136,7 @@ class CachedFeed(Feed):
         wave = self._batch_length * ranks.world()
         with contextlib.ExitStack() as however_it_ends:
             however_it_ends.callback(self.stores.features.store)
-            however_it_ends.callback(self.stores.masks.store)
+            however_it_ends.callback(self.stores.targets.store)
             for first in range(0, len(views), wave):
                 own, following = (ranks.own_share(views[start : start + wave]) for start in (first, first + wave))
                 self.feed.prefetch([view.image for view in (*own, *following)])
@@ -150,24 +151,24 @@ class CachedFeed(Feed):
         records = self.stores.layout.as_bytes(self.feed.through_trunk(torch.cat(pictures + padding)))
         return {view.key: record for view, record in zip(views, records, strict=False)}
 
-    def _add_masks(self, views: Sequence[_View]) -> None:
+    def _add_targets(self, views: Sequence[_View]) -> None:
         """Of views whose features came from the cache, or from another process."""
         collections.deque(self._pictures(sorted(views)), maxlen=0)
-        self.stores.masks.store()
+        self.stores.targets.store()
 
     def _pictures(self, views: Sequence[_View]) -> Iterator[Tensor]:
         for image, own in itertools.groupby(views, lambda view: view.image):
             picture, label = self.feed.pictures([image], keep=False)
-            yield from (self._augmented(view, picture, label if view.mask_key else None) for view in own)
+            yield from (self._augmented(view, picture, label if view.target_key else None) for view in own)
 
-    def _augmented(self, view: _View, picture: Tensor, mask: Tensor | None) -> Tensor:
-        """Also keeps the view's mask."""
+    def _augmented(self, view: _View, picture: Tensor, target: Tensor | None) -> Tensor:
+        """Also keeps the view's target."""
         if view.number and self.feed.augment:
             reseed("view", view.number, self.feed.images.items[view.image].facts.digest)
-            picture, moved = self.feed.augment(picture.clone(), None if mask is None else mask.clone())
-            mask = mask if moved is None else moved
-        if view.mask_key and mask is not None:
-            self.stores.masks.add(view.mask_key, mask.cpu().numpy().astype(MASK_TYPE).tobytes())
+            picture, target = self.feed.augment(picture.clone(), None if target is None else target.clone())
+        if view.target_key and target is not None:
+            stored = target.cpu().numpy().astype(self.feed.example_target.dtype)
+            self.stores.targets.add(view.target_key, stored.tobytes())
         return picture
 
 

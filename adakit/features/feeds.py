@@ -14,9 +14,11 @@ from adakit.data.image_set import ImageSet
 from adakit.model.backbone import Backbone
 from adakit.model.feature_specs import Features, Rows
 from adakit.runtime.devices import to_device
+from adakit.tasks.contract import Augmentation
 
-Augmentation = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor | None]]
-_DECODED_IN_MEMORY, _DECODED_IN_ALL = 32 * 2**20, 2 * 2**30
+_DECODED_IN_MEMORY, _DECODED_IN_ALL = 32 * 2**20, 2 * 2**30  # bytes; beyond the first they go to a temporary file
+_PIXELS_AT_ONCE, _MOST_AT_ONCE = 2**19, 256  # larger batches fall out of a processor's cache
+_SHARE_OF_THE_FEW = 0.25  # enough that ten labels count, and too little to learn them by heart at once
 
 
 class Feed(Protocol):
@@ -36,9 +38,16 @@ def as_batch(pixels: Sequence[np.ndarray] | np.ndarray, device: torch.device) ->
     return to_device(torch.from_numpy(np.array(pixels)), device).permute(0, 3, 1, 2).float().div_(255)
 
 
+def as_targets(labels: np.ndarray, device: torch.device | None = None) -> Tensor:
+    """Whole numbers travel in their own small type, and are widened where they arrive."""
+    targets = torch.tensor(labels.copy())
+    targets = to_device(targets, device) if device else targets
+    return targets if targets.is_floating_point() else targets.long()
+
+
 def batch_length(size: tuple[int, int]) -> int:
     """For evaluation: about as many pixels whatever the image size."""
-    return max(1, min(256, 2**19 // (size[0] * size[1])))
+    return max(1, min(_MOST_AT_ONCE, _PIXELS_AT_ONCE // (size[0] * size[1])))
 
 
 def chunks(count: int, size: tuple[int, int]) -> Iterator[range]:
@@ -47,14 +56,18 @@ def chunks(count: int, size: tuple[int, int]) -> Iterator[range]:
 
 
 class ImageFeed(Feed):
-    """Computes each batch afresh. Each image is decoded and resized once, as long as the store has room."""
+    """Computes each batch afresh. Each image is decoded and resized once, as long as the store has room.
+
+    `augment` takes images with their targets, and keeps those true.
+    """
 
     def __init__(
         self, images: ImageSet, backbone: Backbone, trunk: Callable[[Tensor], Features], augment: Augmentation | None
     ) -> None:
         self.images, self.backbone, self.trunk, self.augment = images, backbone, trunk, augment
         self.size = backbone.preprocessing.size
-        truth = ("truth", np.int16, self.size if images.has_masks else ())
+        self.example_target = images.items[0].truth(self.size) if images.labelled else np.zeros((), np.uint8)
+        truth = "truth", self.example_target.dtype, self.example_target.shape
         self._record = np.dtype([("pixels", np.uint8, (*self.size, 3)), truth], align=True)
         self._store = tempfile.SpooledTemporaryFile(_DECODED_IN_MEMORY)  # noqa: SIM115
         self._places: dict[int, int] = {}
@@ -74,14 +87,13 @@ class ImageFeed(Feed):
         if any(index not in self._places and index not in self._loading for index in indices):
             self.prefetch([*indices, *self._loading])
         records = np.frombuffer(b"".join(self._load(index, keep) for index in indices), self._record)
-        labels = to_device(torch.tensor(records["truth"].copy()), self.backbone.device).long()
-        return as_batch(records["pixels"], self.backbone.device), labels if self.images.labelled else None
+        labels = as_targets(records["truth"], self.backbone.device) if self.images.labelled else None
+        return as_batch(records["pixels"], self.backbone.device), labels
 
     def batch(self, indices: Sequence[int], augmented: bool = True, keep: bool = True) -> tuple[Features, Any]:
         pictures, labels = self.pictures(indices, keep)
         if augmented and self.augment:
-            pictures, masks = self.augment(pictures, labels if self.images.has_masks else None)
-            labels = labels if masks is None else masks
+            pictures, labels = self.augment(pictures, labels)
         return self.through_trunk(pictures), labels
 
     def through_trunk(self, pictures: Tensor) -> Features:
@@ -123,7 +135,7 @@ class Subset(Feed):
 class Blend(Feed):
     """A large labelled set in which a few other images take `share` of every batch."""
 
-    def __init__(self, many: Feed, few: Feed, rows: Rows, share: float = 0.25) -> None:
+    def __init__(self, many: Feed, few: Feed, rows: Rows, share: float = _SHARE_OF_THE_FEW) -> None:
         self.many, self.few, self.rows, self.share = many, few, rows, share
 
     def __len__(self) -> int:

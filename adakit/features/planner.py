@@ -1,9 +1,7 @@
 """Decides, for each set of a run, between cached features and fresh batches."""
 
-import dataclasses
 import functools
 import logging
-import math
 import tempfile
 
 import torch
@@ -12,7 +10,7 @@ from torch import Tensor
 from adakit.data.image_set import ImageSet
 from adakit.errors import InputError
 from adakit.features.augmentation_key import behaviour_key
-from adakit.features.cached_feed import MASK_TYPE, CachedFeed, Layout, Stores
+from adakit.features.cached_feed import CachedFeed, Layout, Stores
 from adakit.features.feeds import Feed, ImageFeed
 from adakit.features.records import Records
 from adakit.features.trunk import Trunk
@@ -23,10 +21,11 @@ from adakit.plugin.registry import registry
 from adakit.runtime import ranks
 from adakit.runtime.callbacks import Callback
 from adakit.settings import Settings
+from adakit.tasks.contract import Task
 
 log = logging.getLogger("adakit")
-_SETS_IN_A_RUN = 4
-_MOST_VIEWS = 8
+_SETS_IN_A_RUN = 4  # each gets an equal share of the cache
+_MOST_VIEWS = 8  # of one image; more gain nothing
 # Augmented views are what carries a small source to other lighting, and they gain little beyond this much work.
 _OPERATIONS_A_SET, _OPERATIONS_FOR_A_LARGE_SOURCE = 14 * 10**12, 6 * 10**12
 
@@ -40,21 +39,27 @@ def default_views(images: int, labelled: bool, operations: int) -> int:
 class FeedPlanner:
     """Its feeds can be read once `fill` has been called."""
 
-    def __init__(self, settings: Settings, backbone: Backbone, network: Network, callback: Callback) -> None:
+    def __init__(
+        self, settings: Settings, task: Task, backbone: Backbone, network: Network, callback: Callback
+    ) -> None:
+        self.task = task
         self.settings, self.backbone, self.network, self.callback = settings, backbone, network, callback
         self.augment = settings.create("augmentation", settings.augment)
         self.borrows_style = bool(registry().find("augmentation", settings.augment).traits.get("uses_target"))
-        options = {key: value for key, value in settings.set.items() if key.startswith(f"{settings.augment}.")}
-        self.augmentation_key = settings.augment, sorted(options.items()), behaviour_key(self.augment)
+        options = {
+            key: value for key, value in settings.set.items() if key.partition(".")[0] in (settings.augment, task.name)
+        }
+        self.augmentation_key = (settings.augment, task.name), sorted(options.items()), behaviour_key(self.augment)
         if network.freeze and settings.views != 0:
             _require_writable_cache()
         self.trunk = Trunk(network, backbone, settings)
-        self._mask_bytes = math.prod(backbone.preprocessing.size) * MASK_TYPE.itemsize
+        self._target_bytes = 1  # until a set with targets to keep is planned
         self._cached: list[CachedFeed] = []
         self._passes = 0  # of images through the trunk, were the cache empty
 
     def fresh(self, images: ImageSet) -> ImageFeed:
-        return ImageFeed(images, self.backbone, self.trunk, self.augment)
+        augment = functools.partial(self.task.augment, self.augment) if self.augment else None
+        return ImageFeed(images, self.backbone, self.trunk, augment)
 
     def for_training(self, images: ImageSet, draws: int, style: ImageSet | None = None, plain: bool = False) -> Feed:
         """`draws` is how many images training takes from it. `style` is for augmentations that use the target.
@@ -63,14 +68,13 @@ class FeedPlanner:
         """
         feed, key = self.fresh(images), self.augmentation_key
         if style:
-            feed.augment = functools.partial(self._styled, self.fresh(style))
+            feed.augment = functools.partial(self.task.augment, functools.partial(self._styled, self.fresh(style)))
             key = (*key[:2], key[2] + style.fingerprint(with_labels=False))
         return self._planned(feed, self._views(images, draws, plain), key, draws)
 
     def for_scoring(self, images: ImageSet) -> Feed:
         """Without labels, which scoring reads at their own size."""
-        unlabelled = [dataclasses.replace(item, index=None, mask_indices=None) for item in images.items]
-        feed = self.fresh(dataclasses.replace(images, items=unlabelled))
+        feed = self.fresh(images.unlabelled())
         return self._planned(feed, len(images) * (self.settings.views != 0), None, len(images))
 
     def fill(self) -> None:
@@ -82,8 +86,7 @@ class FeedPlanner:
         log.debug("The frozen layers run on the engine %s.", runner.engine)
         if self._cached:
             layout, key = Layout(rows, runner.reduced), self.trunk.key()
-            masks = Records(("masks", key), self._mask_bytes)
-            stores = Stores(layout, Records(key, layout.size), masks)
+            stores = Stores(layout, Records(key, layout.size), Records(("targets", key), self._target_bytes))
             for feed in self._cached:
                 feed.prepare(stores, self.callback)
 
@@ -103,20 +106,23 @@ class FeedPlanner:
         return self.augment(images, masks, style.pictures(torch.randint(len(style), (len(images),)).tolist())[0])
 
     def _planned(self, feed: ImageFeed, views: int, augmentation_key: object, draws: int) -> Feed:
-        room = self._room(feed.images)
+        keeps_targets = self.task.moves_targets and feed.images.labelled
+        if keeps_targets:
+            self._target_bytes = feed.example_target.nbytes
+        room = self._room(keeps_targets * self._target_bytes)
         if not views or room < min(views, 2 * len(feed)):
             self._passes += draws
             return feed
-        self._cached.append(CachedFeed(feed, min(views, room), augmentation_key))
+        self._cached.append(CachedFeed(feed, min(views, room), augmentation_key, keeps_targets))
         self._passes += min(views, room)
         return self._cached[-1]
 
-    def _room(self, images: ImageSet) -> int:
+    def _room(self, target_bytes: int) -> int:
         """How many views of this set the cache can hold. Every process has its own copy of them."""
         rows = self.network.input_rows
         if not (self.trunk.runner and rows):
             return 0
-        view_bytes = Layout(rows, reduced=False).size + images.has_masks * self._mask_bytes
+        view_bytes = Layout(rows, reduced=False).size + target_bytes
         return cache_limit() // (_SETS_IN_A_RUN * ranks.world() * view_bytes)
 
 

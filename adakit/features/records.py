@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from adakit.errors import RunError
 from adakit.files.cache import cache_folder, entries_like, open_entry, store_entry
 
-_KEY_BYTES = 16
+_KEY_BYTES = 16  # too long for two images to share one
 # A pack is checked, and dropped from the cache, as a whole. A file for each record would be slow on any disk.
 _PACK_BYTES, _PACK_RECORDS = 128 * 2**20, 4096
 

@@ -5,8 +5,8 @@ from importlib import metadata
 import torch
 from torch import Tensor
 
+from adakit.engines.runner import Runner
 from adakit.model.backbone import Backbone
-from adakit.model.engines.runner import Runner
 from adakit.model.feature_specs import Features, laid_out_like
 from adakit.model.network import Network
 from adakit.model.weights import weights_key

@@ -15,6 +15,7 @@ from adakit.plugin.registry import convert
 
 _LIMITED_KINDS = "features", "conversions"
 _KINDS = "checks", *_LIMITED_KINDS
+_DEFAULT_GIGABYTES = 10  # the features of several segmentation runs
 
 
 def cache_folder(name: str) -> Path:
@@ -24,7 +25,7 @@ def cache_folder(name: str) -> Path:
 
 
 def cache_limit() -> int:
-    return int(1e9 * convert(os.environ.get("ADAKIT_CACHE_GB", 10), float, "ADAKIT_CACHE_GB"))
+    return int(1e9 * convert(os.environ.get("ADAKIT_CACHE_GB", _DEFAULT_GIGABYTES), float, "ADAKIT_CACHE_GB"))
 
 
 def cache_file(kind: str, name: str) -> Path:

@@ -6,7 +6,6 @@ import itertools
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +14,26 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from adakit.data import images as decoding
-from adakit.data.doubts import doubt_about_ids
-from adakit.data.given_images import as_picture, is_one_image
 from adakit.data.image_set import ImageSet
 from adakit.data.reading import DataReader
-from adakit.data.tiles import Window, tiles
+from adakit.engines.runner import AUTO, Runner
 from adakit.errors import InputError
-from adakit.features.feeds import as_batch, batch_length
+from adakit.features.feeds import as_batch, as_targets, batch_length, chunks
 from adakit.model.backbone import Backbone
-from adakit.model.engines.runner import AUTO, Runner
 from adakit.model.feature_specs import main_tensor
+from adakit.pictures import decoding
+from adakit.pictures.given import as_picture, is_one_image
+from adakit.pictures.tiles import tiles
+from adakit.plugin.fit import provides
 from adakit.runtime.callbacks import Callback, tracked
 from adakit.runtime.devices import choose_device
 from adakit.runtime.guest import as_guest, default_modes
-from adakit.selection.scoring import free_space_indices, score
+from adakit.selection.scoring import score
 from adakit.settings import load_settings, parse_size
 from adakit.store.saved_model import ModelCard, read_card, restore_backbone
-from adakit.tasks import Scorer, Task, most_likely, upsampled
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """A `label` with its probability, or a `mask` of class ids at the image's own size."""
-
-    label: str | None = None
-    confidence: float | None = None
-    mask: np.ndarray | None = None
+from adakit.tasks.contract import Prediction, Tile, create_task
+from adakit.tasks.prediction_files import PredictionFolder
+from adakit.tasks.scorer import Scorer
 
 
 @as_guest()
@@ -55,14 +47,14 @@ def load(
     """
     load_settings(plugin=plugin, engine=engine)
     card = read_card(run)
-    if tile and card.classes.task != "segmentation":
-        raise InputError("--tile is for segmentation, and this model classifies.")
+    if tile and not provides(card.classes.task, "maps"):
+        raise InputError(f"--tile is for models whose outputs are maps, and this one's task is {card.classes.task}.")
     backbone = restore_backbone(Path(run), card).to(choose_device(device))
     return Model(backbone, card, tile and parse_size(tile, "tile"), engine)
 
 
 class Model:
-    """`network` is the plain `nn.Module`, and `classes` names its outputs."""
+    """A run's model, ready to predict. `network` is the plain `nn.Module`, and `classes` names its outputs."""
 
     def __init__(
         self, backbone: Backbone, card: ModelCard, tile: tuple[int, int] | None = None, engine: str = AUTO
@@ -72,7 +64,7 @@ class Model:
         backbone.model.eval()
         self._runner: Runner | None = Runner(backbone.model, _logits_alone, backbone.example(1), engine)
         self._served = self._announced = 0
-        self._ids = np.array(card.classes.ids, np.uint8 if max(card.classes.ids, default=0) < 256 else np.uint16)
+        self.task_plugin = create_task(card.classes, {}, card.free_space)
 
     @property
     def network(self) -> nn.Module:
@@ -95,14 +87,14 @@ class Model:
     def stream(self, images: Iterable[Any]) -> Iterator[Prediction]:
         """As `predict`, but holding only a batch at a time."""
         self.expect(operator.length_hint(images))
-        small = self.size if self.task == "classification" else None  # a mask is as large as its picture
+        small = None if self.task_plugin.is_dense else self.size  # a map is as large as its picture
         pictures = (as_picture(image, self.card.bit_depth, self.card.preprocessing.scaling, small) for image in images)
         if self.tile:
-            yield from map(self.tiled, pictures)
+            yield from map(self._tiled, pictures)
         prepared = ((decoding.resized(picture, self.size), picture.size[::-1]) for picture in pictures)
         while batch := list(itertools.islice(prepared, batch_length(self.size))):
             pixels, sizes = zip(*batch, strict=True)
-            yield from self.decide(self.logits(pixels), sizes)
+            yield from self.task_plugin.decode(self.logits(pixels), sizes)
 
     def expect(self, images: int) -> None:
         """So many are about to be given, which may repay a faster engine's setup."""
@@ -119,31 +111,32 @@ class Model:
             return self._runner(batch)[0]
         with _evaluating(live):
             logits = main_tensor(live(batch.to(next(live.parameters()).dtype))).float()
-        if logits.shape[1] != len(self.classes):
+        if logits.shape[1] != self.task_plugin.outputs:
             raise InputError(f"The network now has {logits.shape[1]} outputs, for {len(self.classes)} classes.")
         return logits
 
-    def tiled(self, picture: Image.Image) -> Prediction:
-        mask = np.empty(picture.size[::-1], self._ids.dtype)
-        for window, logits in self._tile_logits(picture):
-            mask[window] = self._ids[logits.max(0).indices.cpu().numpy()]
-        return Prediction(mask=mask)
+    def _tiled(self, picture: Image.Image) -> Prediction:
+        return self.task_plugin.join_tiles(self._tiles(picture), picture.size[::-1])
 
-    def _tile_logits(self, picture: Image.Image) -> Iterator[tuple[Window, Tensor]]:
-        """Each tile's logits for the part of the picture that it decides, at the picture's resolution."""
+    def _tiles(self, picture: Image.Image) -> Iterator[Tile]:
         assert self.tile
         for piece, inner, window in tiles(picture, self.tile):
-            logits = upsampled(self.logits([decoding.resized(piece, self.size)]), piece.size[::-1])
-            yield window, logits[0, :, inner[0], inner[1]]
+            (outputs,) = self.logits([decoding.resized(piece, self.size)])
+            yield Tile(outputs, piece.size[::-1], inner, window)
 
-    def decide(self, logits: Tensor, sizes: Sequence[tuple[int, int]]) -> Iterator[Prediction]:
-        if self.task == "classification":
-            confidences, indices = logits.softmax(1).max(1)
-            for index, confidence in zip(indices.tolist(), confidences.tolist(), strict=True):
-                yield Prediction(self.classes[index], confidence)
-        else:
-            for own, size in zip(logits, sizes, strict=True):
-                yield Prediction(mask=self._ids[most_likely(own, size).cpu().numpy()])
+    def predict_set(self, images: ImageSet) -> Iterator[Prediction]:
+        """As `stream`, for what `read` gives."""
+        if self.tile:
+            yield from (self._tiled(item.picture(images.bit_depth)) for item in images.items)
+            return
+        for indices in chunks(len(images), self.size):
+            sizes = [(images.items[index].facts.height, images.items[index].facts.width) for index in indices]
+            yield from self.task_plugin.decode(self.logits(list(images.pixels(indices, self.size))), sizes)
+
+    def write_predictions(self, images: ImageSet, out: str, overwrite: bool, callback: Callback) -> Path:
+        """Returns the file or folder to look in."""
+        predictions = tracked(self.predict_set(images), "predicting", len(images), callback)
+        return self.task_plugin.write(predictions, PredictionFolder(Path(out), images, overwrite))
 
     def read(self, paths: Sequence[Any], labelled: bool, callback: Callback, **settings: Any) -> ImageSet:
         """Checked data, read with the run's classes."""
@@ -166,20 +159,24 @@ class Model:
         if not images or not images.labelled:
             raise InputError(f"{', '.join(map(str, paths))} has no labels to score with.")
         free_space = load_settings(free_space=settings.get("free_space") or self.card.free_space).free_space
+        scorer = self.score(images, callback, free_space)
+        doubt = scorer.doubt()
+        return scorer.scores() | {"images": len(images)} | ({"doubt": doubt} if doubt else {})
+
+    def score(self, images: ImageSet, callback: Callback, free_space: Sequence[str] = ()) -> Scorer:
+        """Of what `read` gives."""
+        task = self.task_plugin.with_free_space(free_space)
+        if self.tile:
+            scorer = task.scorer()
+            for item in tracked(images.items, "scoring", len(images), callback):
+                scorer.add_tiles(self._tiles(item.picture(images.bit_depth)), as_targets(item.truth()))
+            return scorer
 
         def logits_of(indices: Sequence[int]) -> Tensor:
             return self.logits(list(images.pixels(indices, self.size)))
 
-        if self.tile:
-            scorer = Scorer(Task(self.task), self.classes, free_space_indices(self.card.classes, free_space))
-            for item in tracked(images.items, "scoring", len(images), callback):
-                truth = torch.from_numpy(item.truth())
-                for window, logits in self._tile_logits(item.picture(images.bit_depth)):
-                    scorer.add(logits[None], [truth[window].long()])
-        else:
-            scorer = score(logits_of, images, self.size, self.card.classes, free_space, callback)
-        doubt = doubt_about_ids(scorer.pairs, self.classes)
-        return scorer.scores() | {"images": len(images)} | ({"doubt": doubt} if doubt else {})
+        batches = list(chunks(len(images), self.size))
+        return score(task, batches, logits_of, lambda index: images.items[index].truth(), callback)
 
 
 def _logits_alone(output: Any) -> list[Tensor]:

@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,20 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adakit.data.images import resized
-from adakit.data.scaling import ENOUGH_INSIDE, LEVELS, Scaling
+from adakit.engines.onnx_files import import_onnxruntime, quiet_exporters
+from adakit.engines.runner import PLAIN
 from adakit.errors import InputError, RunError
 from adakit.files.ownership import Outputs
 from adakit.inference.delivered import Model, load
-from adakit.model.engines.onnx_files import import_onnxruntime, quiet_exporters
-from adakit.model.engines.runner import PLAIN
 from adakit.model.feature_specs import main_tensor
+from adakit.pictures.decoding import resized
+from adakit.pictures.scaling import ENOUGH_INSIDE, LEVELS, Scaling
 from adakit.runtime.guest import as_guest
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
-_TOLERANCE, _LEAST_AGREEMENT = 0.02, 0.999
+_TOLERANCE, _LEAST_AGREEMENT = 0.02, 0.999  # resizing alone differs from Pillow's by a level here and there
+_HALF_UP = 0.5001  # Pillow rounds a half upwards, and a float may fall just short of it
+_ROUNDING = 1e-5  # far less than any two class ids differ by
 
 
 class _Scaled(nn.Module):
@@ -45,26 +47,23 @@ class _Scaled(nn.Module):
 
 
 class _Deployed(nn.Module):
-    """From N x H x W x 3 pixels of any size to the logits, and to class indices or to masks of class ids."""
+    """From N x H x W x 3 pixels of any size to the network's outputs, and to what the task makes of them."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.size, self.dense = model.backbone.model, model.size, model.task == "segmentation"
+        self.network, self.size, self.head = model.backbone.model, model.size, model.task_plugin.export_head()
         scaling = model.card.preprocessing.scaling
         self.to_bytes = nn.Identity() if scaling.pixel_type == "uint8" else _Scaled(scaling)
         self.mean = nn.Buffer(255 * torch.tensor(model.card.preprocessing.mean)[:, None, None])
         self.std = nn.Buffer(255 * torch.tensor(model.card.preprocessing.std)[:, None, None])
-        self.ids = nn.Buffer(torch.tensor(model.card.classes.ids, dtype=torch.long))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         pixels = self.to_bytes(images.float()).permute(0, 3, 1, 2)
         # As Pillow does: across, then down, rounding each time.
         for size in ((images.shape[1], self.size[1]), self.size):
-            pixels = (F.interpolate(pixels, size, mode="bilinear", antialias=True) + 0.5001).floor()
+            pixels = (F.interpolate(pixels, size, mode="bilinear", antialias=True) + _HALF_UP).floor()
         logits = main_tensor(self.network((pixels - self.mean) / self.std))
-        if not self.dense:
-            return logits, logits.argmax(1)
-        return logits, self.ids[F.interpolate(logits, images.shape[1:3], mode="bilinear").argmax(1)]
+        return logits, self.head(logits, images.shape[1:3])
 
 
 @as_guest()
@@ -86,7 +85,7 @@ def export(
             program = torch.export.export(
                 _Deployed(model).eval(), (example,), dynamic_shapes=[{0: free, 1: free, 2: free}]
             )
-            content, runner = formats[path.suffix.lower()](program, metadata)
+            content, runner = formats[path.suffix.lower()](program, metadata, model.task_plugin.exported_names)
     except Exception as error:
         raise RunError(f"Cannot export {model.card.backbone}: {str(error).strip().splitlines()[0]}") from error
     _require_agreement(model, runner)
@@ -96,10 +95,12 @@ def export(
     return path
 
 
-def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str]) -> tuple[bytes, Runner]:
+def _as_onnx(
+    program: torch.export.ExportedProgram, metadata: dict[str, str], names: Sequence[str]
+) -> tuple[bytes, Runner]:
     onnxruntime = import_onnxruntime()
     converted = torch.onnx.export(
-        program, input_names=["images"], output_names=["logits", "labels"], verbose=False,
+        program, input_names=["images"], output_names=list(names), verbose=False,
         dynamic_shapes=[{0: "batch", 1: "height", 2: "width"}],
     )  # fmt: skip
     assert converted is not None
@@ -111,7 +112,9 @@ def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str]) ->
     return content, lambda images: session.run(None, {"images": images})
 
 
-def _as_program(program: torch.export.ExportedProgram, metadata: dict[str, str]) -> tuple[bytes, Runner]:
+def _as_program(
+    program: torch.export.ExportedProgram, metadata: dict[str, str], _names: Sequence[str]
+) -> tuple[bytes, Runner]:
     stream = io.BytesIO()
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
@@ -128,9 +131,10 @@ def _require_agreement(model: Model, runner: Runner) -> None:
         live = model.logits([resized(Image.fromarray(each), model.size) for each in in_bytes])
         error = float((live - torch.from_numpy(logits)).abs().max() / live.abs().max().clamp_min(1e-6))
         # Decided from the file's own logits, so that a near tie on these made-up pictures is no failure.
-        decided = model.decide(torch.from_numpy(logits), [pictures.shape[1:3]] * len(pictures))
-        expected = [model.classes.index(each.label) if each.label is not None else each.mask for each in decided]
-        if not error <= _TOLERANCE or (np.array(expected) == labels).mean() < _LEAST_AGREEMENT:
+        decided = model.task_plugin.decode(torch.from_numpy(logits), [pictures.shape[1:3]] * len(pictures))
+        expected = np.array(list(map(model.task_plugin.as_exported, decided)))
+        agreement = np.isclose(labels, expected, rtol=_ROUNDING, atol=_ROUNDING).mean()
+        if not error <= _TOLERANCE or agreement < _LEAST_AGREEMENT:
             raise RunError(f"The exported model differs from the live one (by {error:.1%}), so it was not written.")
 
 

@@ -1,1 +1,1 @@
-"""Networks: the contract of backbones, splitting, weights and engines."""
+"""Networks: the contract of backbones, splitting and weights."""

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adakit.data.scaling import Scaling
 from adakit.errors import InputError
+from adakit.pictures.scaling import Scaling
+from adakit.plugin.fit import backbone_tasks, task_traits
 from adakit.plugin.registry import registry
-from adakit.settings import TaskName, parse_size
+from adakit.settings import parse_size
 
 _MOST_SCALE = 1e4  # pixels run from 0 to 1, so a mean or spread beyond this is damage
 
@@ -54,17 +55,22 @@ class Recipe:
 class BackboneRequest:
     """With `pretrained`, a factory loads `weights` if given, else its published weights. It never falls back.
 
-    `revision` is that of a saved model, and None for a new one.
+    `classes` is the number of outputs. `task` is always one of the backbone's own: another is asked for as the one that
+    it is built as. With `keeps_layout`, the head should see where things are, and not only what they are.
+    `data_size` and `images` are the source's usual size and its number of images. `revision` is that of a saved model,
+    and None for a new one.
     """
 
     classes: int
-    task: TaskName
+    task: str
     variant: str = ""
     pretrained: bool = False
     weights: str | None = None
     image_size: tuple[int, int] | None = None
     data_size: tuple[int, int] = (224, 224)
     revision: int | None = None
+    keeps_layout: bool = False
+    images: int = 1000
 
     def fit_size(self, pixels: int, multiple: int, enlarge: float = 1) -> tuple[int, int]:
         """The size asked for, else the data's proportions at about `pixels`, enlarged at most `enlarge` times."""
@@ -123,18 +129,15 @@ def _as_channels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.
     return torch.tensor([mean, std], device=device)[:, :, None, None]
 
 
-def build_backbone(name: str, options: Mapping[str, Any], **request: Any) -> Backbone:
-    plugin = registry().find("backbone", name)
-    if request["task"] not in backbone_tasks(name):
-        raise InputError(f"The backbone {name!r} cannot do {request['task']}, which is what the source's labels ask.")
-    backbone = plugin.bind(options)(BackboneRequest(variant=name.partition(":")[2], **request))
+def build_backbone(name: str, options: Mapping[str, Any], task: str, **request: Any) -> Backbone:
+    built_as = task if task in backbone_tasks(name) else task_traits(task).get("built_as")
+    if built_as not in backbone_tasks(name):
+        raise InputError(f"The backbone {name!r} cannot do {task}, which is what the source's labels ask.")
+    factory = registry().find("backbone", name).bind(options)
+    backbone = factory(BackboneRequest(task=built_as, variant=name.partition(":")[2], **request))
     for path in backbone.pretrained:
         mark_pretrained(*backbone.model.get_submodule(path).parameters())
     return backbone
-
-
-def backbone_tasks(name: str) -> tuple[TaskName, ...]:
-    return tuple(registry().find("backbone", name).traits.get("tasks", ("classification", "segmentation")))
 
 
 def split_points(name: str, backbone: Backbone) -> dict[str, str]:

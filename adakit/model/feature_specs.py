@@ -17,7 +17,8 @@ from torch.utils import _pytree as pytree
 
 Features: TypeAlias = Any
 Layout = Literal["NC", "NLC", "NCHW", "NHWC"]
-_MAX_PREFIX_TOKENS = 9
+_MAX_PREFIX_TOKENS = 9  # a class token and up to eight registers
+_CLEARLY_CLOSER = 0.2  # in the logarithm of a grid's proportions; a tie goes to the usual layout
 
 
 def _main_index(features: Features, leaves: list[Any]) -> int:
@@ -56,6 +57,13 @@ def average_pool(maps: Tensor, size: tuple[int, int]) -> Tensor:
     return F.adaptive_avg_pool2d(maps.cpu(), size).to(maps.device)
 
 
+def upsampled(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """N x C x h x w maps at another height and width, bilinearly."""
+    if maps.shape[-2:] == tuple(size):
+        return maps
+    return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=False)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Takes features apart by image, so that batches can be joined, sliced and cached."""
@@ -83,8 +91,8 @@ class Rows:
 
     def rebuild(self, tensors: Sequence[Tensor], like: Features) -> Features:
         leaves, structure = pytree.tree_flatten(like)
-        planner = iter(tensors)
-        filled = [next(planner) if own else leaf for leaf, own in zip(leaves, self.per_image, strict=True)]
+        remaining = iter(tensors)
+        filled = [next(remaining) if own else leaf for leaf, own in zip(leaves, self.per_image, strict=True)]
         return pytree.tree_unflatten(filled, structure)
 
     def join(self, *batches: Features) -> Features:
@@ -117,7 +125,7 @@ class FeatureSpec:
         aspect = self.image_size[0] / self.image_size[1]
         first, second, third = self.shape[-3:]
         as_nchw, as_nhwc = abs(math.log(second / third / aspect)), abs(math.log(first / second / aspect))
-        return "NHWC" if as_nhwc < as_nchw - 0.2 else "NCHW"
+        return "NHWC" if as_nhwc < as_nchw - _CLEARLY_CLOSER else "NCHW"
 
     @property
     def channels(self) -> int:

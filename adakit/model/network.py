@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from adakit.errors import InputError, UnsuitableFeatures
 from adakit.model.backbone import is_pretrained, mark_pretrained
-from adakit.model.engines.operations import count_operations
 from adakit.model.feature_specs import Features, FeatureSpec, Rows, main_tensor, with_main
+from adakit.model.operations import count_operations
 from adakit.model.splitting import Cut, Part, modules_called, split_at, undisturbed
 
 _BatchNorm = nn.modules.batchnorm._BatchNorm

@@ -14,8 +14,8 @@ from torch import Tensor, fx, nn
 from torch.utils import _pytree as pytree
 
 from adakit.errors import InputError, unknown
+from adakit.kernels.convolutions import FastConvolutions
 from adakit.model.feature_specs import Features, main_tensor, with_main
-from adakit.model.kernels.convolutions import FastConvolutions
 from adakit.runtime.guest import turn
 from adakit.runtime.randomness import private_generators
 

@@ -24,6 +24,18 @@ class Register(Protocol):
 
 
 @hookspec
+def adakit_tasks(register: Register) -> None:
+    """Subclasses of `Task`, built as `(classes: ClassMap)`. Their traits are what is needed without torch:
+
+    - `labelling`: the subclass of `Labelling` that reads its labels, or a "module:attr" string for it.
+    - `metrics`: the title of each score by its key, the main one first.
+    - `provides`: what its outputs are. "vectors" are N x K, "maps" are N x K x h x w, and "classes" are logits.
+    - `built_as`: the task whose networks have outputs of the same shape, so that every such backbone serves.
+    - `methods`: the tuples of methods that `auto` chooses among.
+    """
+
+
+@hookspec
 def adakit_backbones(register: Register) -> None:
     """Factories `(request: BackboneRequest) -> Backbone`.
 
@@ -58,9 +70,13 @@ def adakit_extras(register: Register) -> None:
 def adakit_methods(register: Register) -> None:
     """Subclasses of `Method`, built as `(context: MethodContext)`.
 
-    Traits: `tasks`; `source_free=True` if it needs no source data; `candidates=True` if the target instead maps each
-    task to the tuples of methods to choose among; `plain_target`, the tasks in which it gains nothing from augmented
-    target images, which then need not pass through a frozen trunk.
+    Traits:
+
+    - `needs`: what a task must provide, such as ("classes", "vectors"). Or list the `tasks` by name.
+    - `source_free=True` if it needs no source data.
+    - `uses_estimate=True` to find the run's estimate of the target in `context.estimates`.
+    - `plain_target`: the tasks in which it gains nothing from augmented target images.
+    - `candidates=True` if the target instead maps each task to the tuples of methods to choose among.
     """
 
 
@@ -85,7 +101,10 @@ def adakit_augmentations(register: Register) -> None:
 
 @hookspec
 def adakit_validators(register: Register) -> None:
-    """Functions `(evidence: Evidence) -> float`, in points. The candidate with the highest sum is delivered."""
+    """Functions `(evidence: Evidence) -> float`, in points. The candidate with the highest sum is delivered.
+
+    Trait: `needs`, as for a method.
+    """
 
 
 @hookspec

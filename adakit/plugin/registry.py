@@ -18,6 +18,7 @@ from adakit.plugin import hookspecs
 
 NOTEBOOK = "adakit.register"
 HOOKS = {
+    "task": "adakit_tasks",
     "backbone": "adakit_backbones",
     "split_points": "adakit_split_points",
     "loss": "adakit_losses",
@@ -42,18 +43,13 @@ class Plugin:
     traits: Mapping[str, Any]
 
     def load(self) -> Any:
-        if not isinstance(self.target, str):
-            return self.target
-        try:
-            return pkgutil.resolve_name(self.target)
-        except (Exception, SystemExit) as error:
-            raise InputError(f"The {self.kind} {self.name!r} from {self.provider} failed to load: {error}") from error
+        return resolved(self.target, f"The {self.kind} {self.name!r} from {self.provider}")
 
     @property
     def module(self) -> str | None:
-        return (
-            self.target.partition(":")[0] if isinstance(self.target, str) else getattr(self.target, "__module__", None)
-        )
+        if isinstance(self.target, str):
+            return self.target.partition(":")[0]
+        return getattr(self.target, "__module__", None)
 
     def options(self) -> dict[str, inspect.Parameter]:
         target = self.load()
@@ -77,6 +73,16 @@ class Plugin:
                 kind = Any if option.default is None else type(option.default)
             given[name] = convert(value, kind, prefix + name)
         return functools.partial(factory, **given)
+
+
+def resolved(target: Any, title: str) -> Any:
+    """The object itself, or the one that a "module:attr" string names."""
+    if not isinstance(target, str):
+        return target
+    try:
+        return pkgutil.resolve_name(target)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{title} failed to load: {error}") from error
 
 
 def convert(value: Any, kind: Any, name: str) -> Any:
@@ -169,3 +175,8 @@ def register(kind: str, name: str, target: Any, summary: str = "", **traits: Any
     plugins, identity = registry().plugins, (kind, name, NOTEBOOK)
     plugins[:] = [each for each in plugins if (each.kind, each.name, each.provider) != identity]
     plugins.append(Plugin(kind, name, target, summary, NOTEBOOK, traits))
+
+
+def plugins_of(kind: str) -> dict[str, Mapping[str, Any]]:
+    """The traits of every plugin of a kind, such as "task", by its name."""
+    return {plugin.name: plugin.traits for plugin in registry().of_kind(kind)}

@@ -9,6 +9,7 @@ from adakit.errors import InputError
 from adakit.plugin.registry import HOOKS, registry
 
 _FLAGS = {
+    "task": "--task $name --source TAGS.csv --target FOLDER",
     "backbone": "--backbone $name",
     "split_points": "--backbone lenet --split $name",
     "loss": "--loss $name",
@@ -44,8 +45,15 @@ import adakit
 @adakit.hookimpl
 def $hook(register):
     # A string, so that listing plugins need not import torch.
-    register("$registered", "$package.$kind:$attribute", "Describe $name here")
+    register("$registered", "$package.$kind:$attribute", "Describe $name here"$traits)
 """
+_TRAITS_OF_A_TASK = """,
+        labelling="$package.labelling:Labelling",
+        metrics={"f1": "F1"},
+        provides=("vectors",),
+        built_as="classification",
+        methods=[("adversarial",)],
+    """
 _TEST = """\
 import adakit.testing
 
@@ -76,18 +84,31 @@ def write_plugin(name: str, kind: str, parent: Path) -> str:
         raise InputError(f"The name {name!r} is taken by {taken[0] if taken else 'adakit'}. Choose another.")
     if (parent / name).exists():
         raise InputError(f"{parent / name} exists already.")
-    source = resources.files("adakit.plugin.templates").joinpath(f"{kind}.py").read_text(encoding="utf-8")
+    source = _template(kind)
     values = {
-        "name": name, "kind": kind, "hook": HOOKS[kind], "package": package,
+        "name": name,
+        "kind": kind,
+        "hook": HOOKS[kind],
+        "package": package,
         "attribute": "Component" if "class Component" in source else "component",
         "registered": "lenet" if kind == "split_points" else name,
         "flags": Template(_FLAGS[kind]).substitute(name=name),
-    }  # fmt: skip
+        "traits": Template(_TRAITS_OF_A_TASK).substitute(package=package) if kind == "task" else "",
+    }
     files = {
-        "pyproject.toml": _PROJECT, "README.md": _README, f"{package}/__init__.py": _REGISTRATION,
-        f"{package}/{kind}.py": source, f"tests/test_{package}.py": _TEST,
-    }  # fmt: skip
+        "pyproject.toml": _PROJECT,
+        "README.md": _README,
+        f"{package}/__init__.py": _REGISTRATION,
+        f"{package}/{kind}.py": source,
+        f"tests/test_{package}.py": _TEST,
+    }
+    if kind == "task":
+        files[f"{package}/labelling.py"] = _template("labelling")
     for relative, text in files.items():
         (parent / name / relative).parent.mkdir(parents=True, exist_ok=True)
         (parent / name / relative).write_text(Template(text).substitute(values), encoding="utf-8")
     return values["flags"]
+
+
+def _template(name: str) -> str:
+    return resources.files("adakit.plugin.templates").joinpath(f"{name}.py").read_text(encoding="utf-8")

@@ -12,7 +12,10 @@ from adakit.selection.choice import SOURCE_ONLY
 from adakit.selection.evidence import Observation
 from adakit.training.target_estimate import classes_in_use
 
-_WINNING_ACCURACY, _COLLAPSED_SHARE, _LOST_CONFIDENCE = 97.0, 0.5, 0.4
+# Each is far enough from a healthy run that chance does not reach it.
+_WINNING_ACCURACY = 97.0  # of the discriminator, over the last fifth of the steps
+_COLLAPSED_SHARE = 0.5  # of the classes that the target probably has
+_LOST_CONFIDENCE = 0.4  # on the target, as a share of that on the source, both above chance
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,20 @@ class Symptoms:
     after: Tensor
     estimate: Tensor
     on_source: Observation | None
+    has_classes: bool = True
 
 
 def symptoms_of(assessor: Assessor, adapted: str, metrics: Sequence[Mapping[str, Any]]) -> Symptoms:
     steps = [line for line in metrics if line["phase"] == adapted]
     before, after = assessor.predictions[SOURCE_ONLY], assessor.predictions[adapted]
-    return Symptoms(steps, before, after, assessor.estimate.probabilities, assessor.on_source)
+    return Symptoms(
+        steps, before, after, assessor.estimate.probabilities, assessor.on_source, assessor.task.has_classes
+    )
 
 
 def diagnose(symptoms: Symptoms) -> list[dict[str, str]]:
-    found = _discriminator(symptoms), _collapse(symptoms), _shift(symptoms)
+    checks = [_discriminator, _collapse, _shift] if symptoms.has_classes else [_discriminator]
+    found = [check(symptoms) for check in checks]
     return [dict(zip(("name", "finding", "advice"), each, strict=True)) for each in found if each]
 
 

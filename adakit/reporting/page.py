@@ -3,15 +3,16 @@
 import base64
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from adakit.data.overlays import class_colours
 from adakit.errors import InputError
 from adakit.files.ownership import writing
+from adakit.pictures.overlays import class_colours
+from adakit.plugin.fit import metric_titles
 from adakit.reporting import plots
 from adakit.store.folder import RunFolder, read_versioned
 
@@ -42,21 +43,31 @@ def write_report(folder: RunFolder, results: Mapping[str, Any]) -> Path:
     pages.filters["score"] = lambda value: f"{value:.1f}" if isinstance(value, int | float) else "-"
     page = pages.get_template("report.html.jinja").render(
         results=results,
+        titles=metric_titles(),
         settings=settings,
         samples=samples,
         curves={title: drawn for key, title in _CURVES.items() if (drawn := plots.curve(metrics, key))},
-        **(_drawings(samples, results["task"]) if samples else {}),
+        **(_drawings(samples, has_classes=results.get("proportions", {}) is not None) if samples else {}),
     )
     with writing(folder.report) as stream:
         stream.write(page.encode(errors="backslashreplace"))
     return folder.report
 
 
-def _drawings(samples: Mapping[str, Any], task: str) -> dict[str, Any]:
+def _drawings(samples: Mapping[str, Any], has_classes: bool) -> dict[str, Any]:
     names, moments = samples["classes"], [samples[moment] for moment in _MOMENTS]
+    has_captions = not isinstance(moments[0]["predictions"][0], str)  # else they are pictures
     return {
         "by_domain": [plots.scatter(each["points"], len(names), by_class=False) for each in moments],
-        "by_class": [plots.scatter(each["points"], len(names), by_class=True) for each in moments],
-        "confusion": [plots.confusion(each["confusion"], names) for each in moments if task == "classification"],
+        "by_class": [plots.scatter(each["points"], len(names), by_class=True) for each in moments if has_classes],
+        "confusion": [plots.confusion(each["confusion"], names) for each in moments if has_captions],
+        "captions": [[_caption(own, names) for own in each["predictions"]] for each in moments if has_captions],
         "colours": ["#" + colour.tobytes().hex() for colour in class_colours(len(names))],
     }
+
+
+def _caption(prediction: Any, names: Sequence[str]) -> str:
+    if isinstance(prediction, Mapping):
+        return prediction["caption"]
+    index, confidence = prediction  # as 0.3.0 saved it
+    return f"{names[index]}, {confidence:.0%}"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from adakit.data.overlays import class_colours
+from adakit.pictures.overlays import class_colours
 from adakit.reporting.figures import BLUE, ORANGE, as_svg, figure, printable
 
-_POINTS_A_CURVE, _MOST_NAMED_CLASSES, _MOST_CLASSES = 60, 40, 200
+_POINTS_A_CURVE, _MOST_NAMED_CLASSES, _MOST_CLASSES = 60, 40, 200  # more would be unreadable at the size of the page
 
 
 def curve(metrics: Sequence[Mapping[str, Any]], key: str) -> bytes | None:

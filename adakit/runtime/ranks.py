@@ -90,6 +90,11 @@ def from_main(work: Callable[[], T]) -> T:
     return outcome[0]
 
 
+def summed(tensor: Tensor) -> Tensor:
+    """Over the devices."""
+    return averaged(tensor) * world()
+
+
 def averaged(tensor: Tensor) -> Tensor:
     """The mean over the processes. Gradients pass."""
     return tensor if world() == 1 else _Sum.apply(tensor) / world()
@@ -122,9 +127,15 @@ class JointBatchNorm(TorchFunctionMode):
 
 
 def _batch_norm(
-    batch: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None,
-    bias: Tensor | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
-) -> Tensor:  # fmt: skip
+    batch: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
     if not training:
         return F.batch_norm(batch, running_mean, running_var, weight, bias, eps=eps)
     values = batch.float().movedim(1, -1)

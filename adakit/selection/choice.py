@@ -4,9 +4,9 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from adakit.selection.gains import Gain
+from adakit.tasks.gains import Gain
 
-SOURCE_ONLY = "source_only"
+SOURCE_ONLY, ORACLE = "source_only", "oracle"
 _TOLERATED_ON_THE_SOURCE = 5.0  # points; adapting often costs a little there
 
 

@@ -93,9 +93,13 @@ class _Reader:
         self.neighbours = likeness.topk(min(max(voters for voters, _ in _SETTLINGS), len(likeness))).indices
 
     def read(
-        self, weights: _Weights = _SUPPLE, leaning: bool = False, pressure: float = 0.0, vote: float = 0.0,
+        self,
+        weights: _Weights = _SUPPLE,
+        leaning: bool = False,
+        pressure: float = 0.0,
+        vote: float = 0.0,
         voters: int = 0,
-    ) -> _Reading:  # fmt: skip
+    ) -> _Reading:
         """`pressure` is towards even classes, and `vote` is the say of the nearest `voters`, in logits."""
         start = self.field.scores[:, None] + (self._leans() if leaning else 0)
         first_sharpness = _SLOW_START if vote else weights.sharpness

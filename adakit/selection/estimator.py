@@ -2,36 +2,26 @@
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from adakit.data.classes import IGNORED
 from adakit.features.feeds import Feed, Subset
+from adakit.labels.classes import IGNORED
 from adakit.model.network import Network
 from adakit.runtime.randomness import reseed
 from adakit.selection.estimate import estimate_classes
 from adakit.selection.evidence import Observation, observe
 from adakit.selection.kernel import Labelled, SourceFit, field_without_source
-from adakit.tasks import require_finite
+from adakit.tasks.contract import require_finite
 from adakit.training.target_estimate import Estimate
 
 # The work grows with the cube of these, and the estimate hardly gains beyond them.
 _SOURCE_ROWS, _WAYPOINT_ROWS, _POOL = 2000, 1000, 3000
-_MOST_VIEWS = 8
+_MOST_VIEWS = 8  # as many as the cache holds of an image
 _ROWS_FOR_A_CLASS = 20  # with fewer, a sample of the source knows less than the model that trained on all of it
-
-
-def classes_in_turn(labels: Sequence[int | None]) -> list[int]:
-    """An order of the images in which any first few hold as many classes as they can."""
-    by_class = defaultdict(list)
-    for index, label in enumerate(labels):
-        by_class[label].append(index)
-    return [index for turn in itertools.zip_longest(*by_class.values()) for index in turn if index is not None]
 
 
 class Estimator:

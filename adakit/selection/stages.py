@@ -8,8 +8,8 @@ from adakit.features.feeds import Feed, Subset
 from adakit.model.network import Network
 from adakit.selection.evidence import observe
 
-_NEIGHBOURS, _SOURCE_IMAGES, _DIMENSIONS = 10, 2000, 64
-MOST_ORDERED_IMAGES = 200_000
+_NEIGHBOURS, _SOURCE_IMAGES, _DIMENSIONS = 10, 2000, 64  # enough to join the chains, and quick to search
+MOST_ORDERED_IMAGES = 200_000  # their features must fit in memory
 
 
 def require_orderable(has_source: bool, images: int) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from adakit.selection.choice import Comparison, Standing
-from adakit.selection.gains import Gain
+from adakit.tasks.gains import Gain
 
 _STRONG_EVIDENCE = 3.0  # standard errors
 
@@ -12,7 +12,8 @@ _STRONG_EVIDENCE = 3.0  # standard errors
 class Case:
     """`candidate` is the best one, delivered or not. `tested` is its gain on the target's test images.
 
-    `doubt` is a sentence on why those images' labels may be wrong.
+    `doubt` is a sentence on why those images' labels may be wrong. A run that is not `guarded` delivers the candidate
+    whatever its standing.
     """
 
     candidate: str
@@ -22,6 +23,8 @@ class Case:
     named_validators: bool
     synthetic: bool
     doubt: str | None = None
+    guarded: bool = True
+    has_estimate: bool = True
 
 
 def verdict(case: Case) -> str:
@@ -36,6 +39,8 @@ def verdict(case: Case) -> str:
 def _delivery(case: Case) -> str:
     if case.comparison.is_earned:
         return f"Delivered {case.candidate}: {_reason_for(case)}."
+    if not case.guarded:
+        return f"Delivered {case.candidate}, since the guard is off, although {_reason_against(case)}."
     kept = "the model that it started from" if case.continues else "source only"
     return f"Delivered {kept}: {_reason_against(case)}."
 
@@ -66,6 +71,8 @@ def _reason_against(case: Case) -> str:
         return f"the estimate of the target's classes sides against {name}"
     if case.named_validators:
         return f"the chosen validators rate {name} no higher"
+    if not case.has_estimate:
+        return f"in this task, only enough labelled target images (--target-labelled) can show that {name} is better"
     if case.comparison.abstains:
         return f"the target is too far from the source to judge {name} without labels"
     return f"the evidence that {name} is better is too thin to tell from chance"
@@ -81,7 +88,7 @@ def _outcome(case: Case) -> str:
     low, high = case.tested.interval()
     figures = f"{case.tested.points:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
     opening = f"On the target's {case.tested.images:,} test images,"
-    if case.comparison.is_earned:
+    if case.comparison.is_earned or not case.guarded:
         effect = "adapting helped" if low > 0 else "adapting did harm" if high < 0 else "there is no measurable change"
         return f"{opening} {effect}: {figures}."
     effect = "a gain" if low > 0 else "a loss" if high < 0 else "no measurable change"

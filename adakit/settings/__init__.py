@@ -1,6 +1,6 @@
 """The settings of a run."""
 
-from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, TaskName, is_repeatable, parse_size
+from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, is_repeatable, parse_size
 from adakit.settings.loading import (
     given_values,
     load_settings,
@@ -15,7 +15,6 @@ __all__ = [
     "FIELDS",
     "LABELLED_FLAGS",
     "Settings",
-    "TaskName",
     "given_values",
     "is_repeatable",
     "load_settings",

@@ -9,11 +9,10 @@ from typing import Any, Literal
 from adakit.errors import InputError
 from adakit.plugin.registry import registry
 
-MAX_IMAGE_SIDE = 8192
+MAX_IMAGE_SIDE = 8192  # a batch of larger images fits no device
 # Far above any real run, so that a slip of the keyboard is refused before it takes the memory or the day.
 MAX_STEPS, MAX_BATCH_SIZE, MAX_VIEWS, MAX_STAGES = 10_000_000, 8192, 1000, 1000
 LABELLED_FLAGS = ("source", "source-test", "target-test", "via-test", "target-labelled", "oracle")
-TaskName = Literal["classification", "segmentation"]
 
 
 def _setting(default: Any, metavar: str, help: str, **traits: Any) -> Any:
@@ -28,6 +27,9 @@ class Settings:
     source: tuple[str, ...] = _setting((), "PATH", "Labelled images. Default: synthetic street scenes.", path=True)
     target: tuple[str, ...] = _setting((), "PATH", "Unlabelled images of the new condition.", path=True)
     target_test: tuple[str, ...] = _setting((), "PATH", "Labelled target images, only to score.", path=True)
+    source_images: int | None = _setting(
+        None, "N", "Use at most this many source images, for a quick run. Classes take turns.", least=2
+    )
     source_test: tuple[str, ...] = _setting((), "PATH", "Source images to score. Default: a held-out slice.", path=True)
     oracle: tuple[str, ...] = _setting((), "PATH", "Labelled target training images, for an upper bound.", path=True)
     target_labelled: tuple[str, ...] = _setting((), "PATH", "A few labelled target images, to train on.", path=True)
@@ -48,7 +50,7 @@ class Settings:
     )
     bit_depth: int | None = _setting(None, "N", "Bits in use in 16-bit images. Default: measured.", least=8, most=16)
     skip_unreadable: bool = _setting(False, "", "Skip and list damaged images instead of refusing them.")
-    task: TaskName | None = _setting(None, "NAME", "classification or segmentation, where the data allows both.")
+    task: str | None = _setting(None, "NAME", "What to predict, where the labels allow several tasks.")
 
     backbone: str = _setting("timm:vit_small_patch14_dinov2.lvd142m", "NAME", "The network.")
     pretrained: bool = _setting(True, "", "Start from the backbone's published weights.")
@@ -73,6 +75,7 @@ class Settings:
     validator: tuple[str, ...] = _setting(
         ("estimate",), "NAME", "A label-free score. Of the models that the guard lets pass, the best is delivered."
     )
+    guard: bool = _setting(True, "", "Deliver an adapted model only if the evidence backs it.")
 
     augment: str = _setting("appearance", "NAME", "none, plain, appearance or a plugin's name.")
     views: int | None = _setting(

@@ -11,7 +11,7 @@ from adakit.errors import InputError, unknown
 from adakit.plugin.registry import convert, registry
 from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, is_repeatable
 
-MAX_SETTINGS_BYTES = 1_000_000
+MAX_SETTINGS_BYTES = 1_000_000  # a thousand times a usual one
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **keywords: Any) -> Settings:
@@ -170,6 +170,9 @@ def _check_together(settings: Settings) -> None:
         "engine": [] if settings.engine in ("auto", "plain") else [settings.engine],
         "dataset": [plugin.name for plugin in registry().of_kind("dataset")],
     }
+    if settings.task:
+        registry().find("task", settings.task)
+    chosen["task"] = [plugin.name for plugin in registry().of_kind("task")]
     in_use = [registry().find(kind, name) for kind, names in chosen.items() for name in names]
     binders: dict[str, Callable[..., Any]] = {plugin.name: plugin.bind for plugin in in_use}
     for owner in dict.fromkeys(key.partition(".")[0] for key in settings.set):

@@ -23,6 +23,7 @@ from adakit.settings import Settings, read_toml
 FORMAT = 1
 WEIGHTS, CARD = "model.safetensors", "model.json"
 _LOCK = ".adakit-lock"
+_LINES_A_WRITE = 20  # a short step takes less time than opening the file
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -145,7 +146,7 @@ class MetricsLog(Callback):
     def on_step(self, phase: str, step: int, values: Mapping[str, float]) -> None:
         numbers = {name: float(f"{value:.5g}") if math.isfinite(value) else None for name, value in values.items()}
         self.pending.append(json.dumps({"phase": phase, "step": step, **numbers}) + "\n")
-        if len(self.pending) >= 20:
+        if len(self.pending) >= _LINES_A_WRITE:
             self.flush()
 
     def flush(self) -> int:

@@ -13,15 +13,17 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from adakit.data.classes import ClassMap
 from adakit.errors import InputError
 from adakit.files.ownership import writing
+from adakit.labels.classes import ClassMap
 from adakit.model.backbone import Backbone, Preprocessing, build_backbone
 from adakit.model.weights import load_weights, read_weights, require_fit
+from adakit.plugin.fit import provides
 from adakit.plugin.registry import convert, registry
 from adakit.runtime.randomness import private_generators
 from adakit.settings import Settings, read_toml
 from adakit.store.folder import CARD, WEIGHTS, RunFolder, read_versioned, write_versioned
+from adakit.tasks.contract import create_task
 
 _MOST_ID = 2**16 - 1  # masks are written as PNG
 _PIXELS_BUILT_UNCHECKED = 2**16  # up to here even a dense layer over all pixels fits in memory
@@ -42,7 +44,7 @@ class ModelCard:
 
     def __post_init__(self) -> None:
         classes = self.classes
-        if classes.task == "segmentation" and len(set(classes.ids)) != len(classes.names):
+        if provides(classes.task, "maps") and len(set(classes.ids)) != len(classes.names):
             raise InputError("each class needs an id of its own")
         if not classes.names or not all(0 <= each <= _MOST_ID for each in classes.ids):
             raise InputError(f"there must be classes, with ids from 0 to {_MOST_ID}")
@@ -77,8 +79,9 @@ def read_card(run: str | os.PathLike[str]) -> ModelCard:
 
 
 def restore_backbone(folder: Path, card: ModelCard) -> Backbone:
-    request = {"task": card.classes.task, "image_size": card.preprocessing.size, "revision": card.revision}
-    build = functools.partial(build_backbone, card.backbone, card.options, classes=len(card.classes.names), **request)
+    task = create_task(card.classes, {})
+    request = {"image_size": card.preprocessing.size, "revision": card.revision, "keeps_layout": task.keeps_layout}
+    build = functools.partial(build_backbone, card.backbone, card.options, task.name, classes=task.outputs, **request)
     weights = read_weights(str(folder / WEIGHTS))
     with private_generators():
         if _has_doubtful_size(folder, card) and (outline := _outline(build)):

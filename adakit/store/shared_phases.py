@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from adakit.selection.choice import SOURCE_ONLY
+from adakit.selection.choice import ORACLE, SOURCE_ONLY
 from adakit.settings import Settings
-from adakit.store.results import ORACLE
 from adakit.store.snapshots import Snapshots
 from adakit.training.schedule import WARM_UP
 
 _OF_THE_CANDIDATES = (
-    "method loss disc extra lambda set validator stages target target_test source_test via via_test target_labelled "
-    "callback report checkpoint_seconds workers"
+    "method loss disc extra lambda set validator guard stages target target_test source_test via via_test "
+    "target_labelled callback report checkpoint_seconds workers"
 ).split()
 
 
 class SharedPhases:
     def __init__(self, folder: Path, settings: Settings, inputs: Mapping[str, str]) -> None:
-        owners = settings.backbone.partition(":")[0], settings.augment
+        owners = settings.backbone.partition(":")[0], settings.augment, settings.task
         table = {key: value for key, value in settings.as_table().items() if key not in _OF_THE_CANDIDATES}
         options = sorted((key, str(value)) for key, value in settings.set.items() if key.partition(".")[0] in owners)
         data = [inputs.get(name) for name in ("source", "oracle", "frozen trunk")], bool(settings.source_test)

@@ -5,12 +5,13 @@ from typing import Any
 from adakit.errors import unknown
 from adakit.plugin.registry import HOOKS, registry
 from adakit.runtime.randomness import private_generators, reseed
-from adakit.testing import parts, runs
+from adakit.testing import parts, runs, tasks
 from adakit.testing.runs import ContractError
 
 __all__ = ["ContractError", "check"]
 
 _CHECKS = {
+    "task": [tasks.keeps_the_contract, runs.trains_and_resumes],
     "backbone": [parts.backbone, runs.trains_and_resumes],
     "split_points": [parts.split_points],
     "loss": [parts.loss, runs.trains_and_resumes],

@@ -12,18 +12,21 @@ from PIL import Image
 from torch import Tensor, nn
 
 from adakit.data.dataset import DataRequest
+from adakit.engines.runner import PLAIN, Runner, require_close
 from adakit.errors import UnsuitableFeatures
 from adakit.features.feeds import Feed
-from adakit.model.backbone import Backbone, backbone_tasks, build_backbone
+from adakit.labels.classes import ClassMap
+from adakit.model.backbone import Backbone, build_backbone
 from adakit.model.backbone import split_points as named_points
-from adakit.model.engines.runner import PLAIN, Runner, require_close
 from adakit.model.feature_specs import FeatureSpec, main_tensor
 from adakit.model.network import Network
 from adakit.model.splitting import modules_called, split
 from adakit.model.weights import weights_key
+from adakit.plugin.fit import backbone_tasks, base_tasks, provides
 from adakit.runtime.randomness import reseed
 from adakit.selection.evidence import Evidence
-from adakit.settings import TaskName, load_settings
+from adakit.settings import load_settings
+from adakit.tasks.contract import create_task
 from adakit.testing.runs import BACKBONE, SIZE, SPLIT, Subject
 from adakit.training.adversary import Extra, Judgement
 from adakit.training.method import MethodContext, Step
@@ -37,7 +40,7 @@ def backbone(subject: Subject) -> None:
         built = build_backbone(subject.name, subject.options, classes=_CLASSES, task=task, image_size=(64, 64))
         with torch.no_grad():
             output = main_tensor(built.model.eval()(built.example(2)))
-        wanted = "N x classes" if task == "classification" else "N x classes x h x w"
+        wanted = "N x classes" if provides(task, "vectors") else "N x classes x h x w"
         subject.require(
             output.shape[:2] == (2, _CLASSES) and output.ndim == wanted.count(" x ") + 1,
             f"gives {tuple(output.shape)} for {task}. Return {wanted} logits, or register it with only its own tasks.",
@@ -96,7 +99,7 @@ def _judges(subject: Subject, build: Callable[[FeatureSpec], nn.Module]) -> None
     suited = False
     for point in (SPLIT, "neck"):
         with contextlib.suppress(UnsuitableFeatures):
-            spec = _network("classification", point).features
+            spec = _network(base_tasks()[0], point).features
             judge, features = build(spec), torch.randn(_BATCH, *spec.shape, requires_grad=True)
             logits, suited = judge(features), True
             subject.require(len(logits) == _BATCH, f"gives {tuple(logits.shape)}. Return one row for each image.")
@@ -123,10 +126,13 @@ def method(subject: Subject) -> None:
     for task in subject.tasks:
         network, target = _network(task, SPLIT), _Noise()
         estimate = Estimate(torch.randn(len(target), _CLASSES).softmax(1), evenness=0.5)
-        built = subject.create(MethodContext(settings, task, network, {target: estimate}))
+        indices = tuple(range(_CLASSES))
+        task_plugin = create_task(ClassMap(task, tuple(map(str, indices)), indices), {})
+        built = subject.create(MethodContext(settings, task_plugin, network, {target: estimate}))
         built.before_stage(network, target)
         network.train(lambda _: False)
-        labels = torch.randint(_CLASSES, (_BATCH,) if task == "classification" else (_BATCH, *SIZE))
+        outputs = torch.randn(_BATCH, _CLASSES, *(SIZE if task_plugin.is_dense else ()))
+        labels = task_plugin.pseudo_targets(task_plugin.rows(outputs))
         sources = [(target.batch(range(_BATCH))[0], labels)] + [(None, None)] * bool(subject.traits.get("source_free"))
         for source, truth in sources:
             losses = built(Step(network, source, truth, target, range(_BATCH), progress=0.5))
@@ -185,7 +191,7 @@ def validator(subject: Subject) -> None:
 
 @torch.no_grad()
 def engine(subject: Subject) -> None:
-    built = build_backbone(BACKBONE, {}, classes=_CLASSES, task="classification", image_size=SIZE)
+    built = build_backbone(BACKBONE, {}, classes=_CLASSES, task=base_tasks()[0], image_size=SIZE)
     work = Runner(built.model, lambda logits: [logits], built.example(2), PLAIN).work
     instance, before = subject.create(), weights_key(built.model)
     forecast, forward = instance.forecast(work), instance.prepare(work)
@@ -198,7 +204,7 @@ def engine(subject: Subject) -> None:
     subject.require(weights_key(built.model) == before, "changes the network. Work on a copy.")
 
 
-def _network(task: TaskName, point: str) -> Network:
+def _network(task: str, point: str) -> Network:
     def build(classes: int) -> Backbone:
         return build_backbone(BACKBONE, {}, classes=classes, task=task, image_size=SIZE)
 

@@ -1,5 +1,6 @@
 """Checks a plugin in tiny runs on random images."""
 
+import csv
 import signal
 import tempfile
 from collections.abc import Mapping
@@ -8,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from adakit.data.labelling import labelling_of
 from adakit.inference.delivered import load
+from adakit.plugin.fit import base_tasks, fits, provides
 from adakit.plugin.registry import registry
 from adakit.runtime.callbacks import Callback
-from adakit.settings import TaskName
 from adakit.workflows.resume import resume
 from adakit.workflows.run import run
 
@@ -36,8 +39,12 @@ class Subject:
         return registry().find(self.kind, self.name).traits
 
     @property
-    def tasks(self) -> tuple[TaskName, ...]:
-        return tuple(self.traits.get("tasks", ("classification", "segmentation")))
+    def tasks(self) -> list[str]:
+        """Those that it is tried on."""
+        if self.kind == "task":
+            return [self.name]
+        plugin = registry().find(self.kind, self.name)
+        return list(self.traits.get("tasks", [task for task in base_tasks() if fits(plugin, task)]))
 
     def create(self, *arguments: Any) -> Any:
         return registry().find(self.kind, self.name).bind(self.options)(*arguments)
@@ -65,7 +72,8 @@ def trains_and_resumes(subject: Subject) -> None:
     }  # fmt: skip
     with tempfile.TemporaryDirectory() as folder:
         whole, stopped = Path(folder, "whole"), Path(folder, "stopped")
-        settings |= {name: _images(Path(folder, f"{name}.npz"), subject.tasks[0]) for name in ("source", "target")}
+        task = settings["task"] = subject.tasks[0]
+        settings |= {name: write_example(Path(folder, name), task) for name in ("source", "target")}
         weights = _trained(run(**settings, out=whole))
         try:
             run(**settings, out=stopped, callbacks=[_Interrupt()])
@@ -81,10 +89,21 @@ def trains_and_resumes(subject: Subject) -> None:
         load(whole, "cpu")
 
 
-def _images(file: Path, task: TaskName) -> Path:
-    pixels = np.random.default_rng(list(file.name.encode())).integers(0, 256, (_IMAGES, *SIZE, 3), np.uint8)
-    np.savez(file, x=pixels, y=np.arange(_IMAGES) % 3 if task == "classification" else pixels.argmax(3))
-    return file
+def write_example(folder: Path, task: str) -> Path:
+    """A CSV file of random pictures, with masks or else with the labels that the task's labelling gives as examples."""
+    pictures = np.random.default_rng(list(folder.name.encode())).integers(0, 256, (_IMAGES, *SIZE, 3), np.uint8)
+    examples, rows = labelling_of(task).examples, [("path", "label")]
+    folder.mkdir()
+    for number, pixels in enumerate(pictures):
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+        label = examples[number % len(examples)]
+        if provides(task, "maps"):
+            label = f"mask{number}.png"
+            Image.fromarray(pixels.argmax(2).astype(np.uint8)).save(folder / label)
+        rows.append((f"{number}.png", label))
+    with open(folder / "labels.csv", "w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(rows)
+    return folder / "labels.csv"
 
 
 def _trained(results: Mapping[str, Any]) -> list[bytes]:

@@ -12,7 +12,7 @@ from adakit.model.network import Network
 from adakit.runtime import ranks
 from adakit.runtime.callbacks import Callback
 from adakit.runtime.randomness import batch_indices, reseed
-from adakit.tasks import Task
+from adakit.tasks.contract import Task
 from adakit.training.method import Step
 from adakit.training.monitor import StepMonitor
 from adakit.training.objective import Objective

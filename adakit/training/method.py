@@ -12,8 +12,8 @@ from adakit.features.feeds import Feed
 from adakit.model.feature_specs import Features, FeatureSpec, main_tensor, with_main
 from adakit.model.network import Network
 from adakit.runtime import ranks
-from adakit.settings import Settings, TaskName
-from adakit.tasks import Task
+from adakit.settings import Settings
+from adakit.tasks.contract import Task
 from adakit.training.target_estimate import Estimate
 
 
@@ -25,9 +25,14 @@ class MethodContext:
     """
 
     settings: Settings
-    task: TaskName
+    task_plugin: Task
     network: Network
     estimates: Mapping[Feed, Estimate] = field(default_factory=dict)
+
+    @property
+    def task(self) -> str:
+        """Its name. `task_plugin` is the `Task` itself."""
+        return self.task_plugin.name
 
     @property
     def classes(self) -> int:
@@ -39,8 +44,8 @@ class MethodContext:
 
     @property
     def task_loss(self) -> Callable[[Tensor, Tensor], Tensor]:
-        """The supervised loss, from logits and labels. Labels of -1 are ignored."""
-        return Task(self.task).loss
+        """The supervised loss, from outputs and targets. Class indices of -1 are ignored."""
+        return self.task_plugin.loss
 
 
 class Method(nn.Module):

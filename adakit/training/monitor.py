@@ -10,8 +10,8 @@ from adakit.errors import RunError
 from adakit.runtime.callbacks import Callback
 from adakit.training.schedule import Phase
 
-MAX_BAD_STEPS = 10
-_STEPS_IN_ARREARS = 20
+MAX_BAD_STEPS = 10  # in a row; an unlucky batch or two is no divergence
+_STEPS_IN_ARREARS = 20  # so that the device is waited for only now and then
 
 
 class Diverged(RunError):

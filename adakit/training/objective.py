@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from adakit.model.network import Network
 from adakit.runtime import ranks
-from adakit.tasks import Task
+from adakit.tasks.contract import Task
 from adakit.training.method import Method, Step
 
 

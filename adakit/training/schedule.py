@@ -8,6 +8,7 @@ from adakit.features.feeds import Feed
 from adakit.training.method import Method
 
 WARM_UP = "warm-up"
+_EASE_IN = 0.05  # of the steps; a new optimiser's first ones are too large
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,13 @@ class Schedule:
     seed: int
     accumulate: int = 1
 
+    @property
+    def after_warm_up(self) -> range:
+        return range(self.warmup_steps, self.steps)
+
     def learning_rate(self, step: int, first: int) -> float:
         """A cosine over the whole schedule, eased in from the `first` step of a phase, whose optimiser is new."""
-        ease_in = min(1.0, (step - first + 1) / max(1.0, 0.05 * self.steps))
+        ease_in = min(1.0, (step - first + 1) / max(1.0, _EASE_IN * self.steps))
         return self.lr * ease_in * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 

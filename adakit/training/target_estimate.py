@@ -32,7 +32,7 @@ class Estimate:
 
         It then repeats that model's guesses. On an even target, a candidate that is as even may know those better.
         """
-        if classes_in_use(candidate) < _AS_EVEN * classes_in_use(self.probabilities):
+        if not self.evenness or classes_in_use(candidate) < _AS_EVEN * classes_in_use(self.probabilities):
             return self.probabilities
         is_a_guess = baseline.amax(1, keepdim=True) < _SURE
         return self.probabilities.lerp(candidate, self.evenness * is_a_guess)

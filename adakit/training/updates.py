@@ -5,8 +5,10 @@ from torch import Tensor, nn
 
 from adakit.model.backbone import is_pretrained
 
-PRETRAINED_LR_SCALE = 0.1
+PRETRAINED_LR_SCALE = 0.1  # at the full rate, a network forgets what made it worth loading
 METHOD_LR_SCALE = 3.0  # a discriminator that lags behind the encoder sends it the wrong way
+_BETAS = (0.0, 0.99)  # with momentum, encoder and discriminator overshoot each other and circle instead of settling
+_WEIGHT_DECAY = 0.01  # AdamW's usual
 
 
 class Updater:
@@ -21,8 +23,7 @@ class Updater:
                 scale = PRETRAINED_LR_SCALE if is_pretrained(weight) else METHOD_LR_SCALE if name == "method" else 1.0
                 by_scale.setdefault(scale, []).append(weight)
         groups = [{"params": weights, "scale": scale} for scale, weights in by_scale.items()]
-        # With momentum, encoder and discriminator overshoot each other and circle instead of settling.
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.0, 0.99), weight_decay=0.01, fused=True)
+        self.optimiser = torch.optim.AdamW(groups, betas=_BETAS, weight_decay=_WEIGHT_DECAY, fused=True)
 
     def clip(self) -> dict[str, Tensor]:
         """Clips each part's gradient, and returns their norms before."""

@@ -1,39 +1,42 @@
-"""Adapting a user's own `nn.Module` on their own torch datasets."""
+"""Adapting a caller's own `nn.Module` on their own torch datasets."""
 
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from adakit.data.classes import IGNORED
 from adakit.errors import InputError
-from adakit.features.feeds import Feed, Subset
-from adakit.features.torch_datasets import LabelledFeed, UnlabelledFeed, stacked_inputs
+from adakit.features.run_feeds import Feeds
+from adakit.features.torch_datasets import dataset_feeds, stacked_inputs
+from adakit.labels.classes import ClassMap
 from adakit.model.backbone import Recipe, mark_pretrained
 from adakit.model.cuts import CutPoints
 from adakit.model.last_layers import with_outputs
 from adakit.model.network import Network
+from adakit.plugin.fit import base_tasks, provides
 from adakit.runtime.callbacks import Callback, Callbacks
 from adakit.runtime.devices import training_on
 from adakit.runtime.guest import as_guest
-from adakit.runtime.randomness import batch_indices
-from adakit.selection.estimator import Estimator
+from adakit.selection.assessor import score_network
+from adakit.selection.results import summarise
+from adakit.selection.scoring import is_near_chance
 from adakit.settings import Settings, load_settings
 from adakit.store.folder import RunFolder
-from adakit.tasks import Task, require_finite
-from adakit.training.loop import Trainer
-from adakit.training.schedule import WARM_UP, Phase
-from adakit.training.target_estimate import Estimate
-from adakit.workflows.candidates import candidates, uses_estimate
-from adakit.workflows.setup import build_methods, schedule_of, speed_up, with_schedule
+from adakit.tasks.contract import Task, create_task
+from adakit.workflows.candidates import candidates, try_methods
+from adakit.workflows.contest import Contest
+from adakit.workflows.phases import PhasesInMemory
+from adakit.workflows.schedules import speed_up, with_schedule
 
+log = logging.getLogger("adakit")
 _SETTINGS = (
-    "method loss disc extra lambda set freeze pretrained ignore_index steps warmup_steps batch_size lr clip "
-    "batchnorm seed device callback out accumulate precision compile plugin"
+    "task method loss disc extra lambda set validator guard freeze pretrained ignore_index steps warmup_steps "
+    "batch_size lr clip batchnorm seed device callback out accumulate precision compile plugin"
 ).split()
 
 
@@ -43,58 +46,70 @@ def adapt(
 ) -> nn.Module:
     """An adapted copy of `model`, in evaluation mode and on the same device. The original is left as it is.
 
-    `source` yields `(input, class index or mask)` and `target` yields inputs, or tuples that start with one.
-    `split` and `freeze` are module paths. Give `pretrained=False` for a model that is not trained yet.
+    `source` yields `(input, label)` and `target` yields inputs, or tuples that start with one. `split` and `freeze`
+    are module paths. Give `pretrained=False` for a model that is not trained yet.
+
+    If the evidence does not back the adapted weights, the copy has the baseline's. `guard=False` always returns the
+    adapted ones. The verdict goes to the logger `adakit`, and the results to each callback's `on_finish`.
     """
-    chosen = load_settings(None, **{"method": "adversarial"} | settings)
-    for name in settings:
-        if name.rstrip("_") not in _SETTINGS:
-            raise InputError(f"adapt does not take {name!r}. It takes: {', '.join(_SETTINGS)}.")
+    chosen = _checked_settings(settings)
     if not (len(source) and len(target)):
         raise InputError("The source and the target each need at least one image.")
     with training_on(chosen.device, chosen.precision) as device:
-        working = copy.deepcopy(model).to(device, torch.float32)
-        if not any(weight.requires_grad for weight in working.parameters()):  # set up for inference
-            working.requires_grad_(True)
-        if chosen.pretrained:
-            mark_pretrained(*working.parameters())
-        example = stacked_inputs([source[index % len(source)] for index in range(3)], device)
-        points = CutPoints(working, {}, example[:2])
-        rebuild = functools.partial(with_outputs, working, example[:2])
-        network = Network(working, points.path(split), points.frozen_path(chosen.freeze or "none"), example, rebuild)
-        _train(network, source, target, chosen, callbacks)
-    require_finite(torch.stack([weight.detach().sum() for weight in working.parameters()]))
+        network = _network_of(model, source, split, chosen, device)
+        task = _task_of(network, chosen)
+        feeds = dataset_feeds(source, target, network, task, chosen.ignore_index)
+        chosen = with_schedule(chosen, Recipe(), len(source))
+        speed_up(network, chosen, len(candidates(chosen, task.name)))
+        try_methods(chosen, task, network)
+
+        with _started(chosen, callbacks) as callback:
+            is_trained = chosen.pretrained and _knows_the_source(task, network, feeds)
+            phases = PhasesInMemory(network, callback)
+            results = summarise(Contest(chosen, task, network, feeds, phases, is_trained).hold(), is_trained)
+            phases.restore(results["delivered"]["candidate"])
+            log.info("%s", results["verdict"])
+            callback.on_finish(results)
     adapted = copy.deepcopy(model)
     adapted.load_state_dict(network.trained_state(), strict=False)
     return adapted.eval()
 
 
-def _train(network: Network, source: Any, target: Any, settings: Settings, callbacks: Sequence[Callback]) -> None:
-    task = Task("classification" if len(network.output_shape) == 1 else "segmentation")
-    (names, *others) = candidates(settings, task.name).values()
-    if others:
-        raise InputError("adapt trains one candidate: name its methods, such as method='mcc'.")
-    ignored = 255 if task.name == "segmentation" and network.output_shape[0] <= 255 else IGNORED
-    labelled = LabelledFeed(source, network, ignored if settings.ignore_index is None else settings.ignore_index)
-    settings = with_schedule(settings, Recipe(), len(source))
-    schedule = schedule_of(settings)
-    speed_up(network, settings, candidates=0)
-    methods = functools.partial(build_methods, settings, names, task.name, network)
-    methods()  # so that a bad choice is refused before the warm-up
-    with _started(settings, callbacks) as callback:
-        Trainer(network, task, schedule, Phase(WARM_UP, range(schedule.warmup_steps), labelled)).run(callback)
-        steps = range(schedule.warmup_steps, schedule.steps)
-        unlabelled: Feed = UnlabelledFeed(target, network)
-        estimates = _estimates(network, labelled, unlabelled) if uses_estimate(names) else {}
-        phase = Phase("+".join(names), steps, labelled, [unlabelled], methods(estimates))
-        Trainer(network, task, schedule, phase).run(callback)
+def _checked_settings(keywords: Mapping[str, Any]) -> Settings:
+    settings = load_settings(None, **{"method": "adversarial", **keywords})
+    for name in keywords:
+        if name.rstrip("_") not in _SETTINGS:
+            raise InputError(f"adapt does not take {name!r}. It takes: {', '.join(_SETTINGS)}.")
+    return settings
 
 
-def _estimates(network: Network, source: Feed, target: Feed) -> dict[Feed, Estimate]:
-    """A dataset may be sorted by class, and the estimator takes any stretch of a feed for a fair sample."""
-    source_order, target_order = (batch_indices(len(feed), len(feed), 0) for feed in (source, target))
-    (shuffled,) = Estimator(network, Subset(source, source_order)).along([], [Subset(target, target_order)])
-    return {target: Estimate(shuffled.probabilities[torch.tensor(target_order).argsort()], shuffled.evenness)}
+def _network_of(model: nn.Module, source: Any, split: str, settings: Settings, device: torch.device) -> Network:
+    working = copy.deepcopy(model).to(device, torch.float32)
+    if not any(weight.requires_grad for weight in working.parameters()):  # set up for inference
+        working.requires_grad_(True)
+    if settings.pretrained:
+        mark_pretrained(*working.parameters())
+    example = stacked_inputs([source[index % len(source)] for index in range(3)], device)
+    points = CutPoints(working, {}, example[:2])
+    rebuild = functools.partial(with_outputs, working, example[:2])
+    return Network(working, points.path(split), points.frozen_path(settings.freeze or "none"), example, rebuild)
+
+
+def _task_of(network: Network, settings: Settings) -> Task:
+    """The one that was named, or else the first whose outputs have the network's shape."""
+    outputs, *grid = network.output_shape
+    kind = "maps" if grid else "vectors"
+    name = settings.task or next(task for task in base_tasks() if provides(task, kind))
+    if not provides(name, kind):
+        raise InputError(f"The model's outputs have the shape {tuple(network.output_shape)}, which {name} cannot use.")
+    indices = tuple(range(outputs))
+    return create_task(ClassMap(name, tuple(map(str, indices)), indices), settings.set)
+
+
+def _knows_the_source(task: Task, network: Network, feeds: Feeds) -> bool:
+    """A pretrained trunk under a new head does not, and would make a useless baseline."""
+    held_out = feeds.tests.get("source")
+    return held_out is not None and not is_near_chance(score_network(task, network, held_out, Callback()))
 
 
 @contextlib.contextmanager

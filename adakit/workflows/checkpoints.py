@@ -17,25 +17,27 @@ from adakit.store.shared_phases import SharedPhases
 from adakit.store.snapshots import Snapshots
 from adakit.training.loop import Trainer
 from adakit.training.monitor import Diverged
+from adakit.workflows.phases import Phases, stage_name
 
 log = logging.getLogger("adakit")
 _CHECKPOINT = "checkpoint"
 
 
-def stage_name(phase: str, stage: int) -> str:
-    return f"{phase} stage {stage + 1}"
-
-
-class Checkpoints:
+class Checkpoints(Phases):
     """Each finished phase or stage leaves its weights under its name, and the unfinished one a checkpoint.
 
     Every process holds the same state, so only the first touches the folder.
     """
 
     def __init__(
-        self, folder: RunFolder, network: Network, settings: Settings, callback: Callback, began: float,
+        self,
+        folder: RunFolder,
+        network: Network,
+        settings: Settings,
+        callback: Callback,
+        began: float,
         shared: SharedPhases | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.folder, self.network, self.interval = folder, network, settings.checkpoint_seconds
         self.began, self.shared, self.writes = began, shared, ranks.rank() == 0
         self.metrics, self.snapshots = MetricsLog(folder.metrics), Snapshots(folder.state)
@@ -48,11 +50,9 @@ class Checkpoints:
         return self.earlier_seconds + time.monotonic() - self.began
 
     def restore(self, name: str) -> None:
-        """Put a finished phase's weights into the network."""
         self.network.load_trained_state(ranks.from_main(lambda: self.snapshots.load(name))["network"])
 
     def complete(self, name: str, start: Callable[[], Trainer]) -> None:
-        """Train the phase that `start` sets up, or what is left of it. The network ends with its weights."""
         if state := self._load(name):
             self.network.load_trained_state(state["network"])
             return

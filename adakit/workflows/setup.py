@@ -3,34 +3,26 @@
 import dataclasses
 import functools
 import gc
-import logging
-from collections.abc import Mapping, Sequence
 
 import torch
 from torch import nn
 
 from adakit.data.run_data import RunData
-from adakit.data.scaling import Scaling, band_of, joined
-from adakit.data.sides import sided_classes
 from adakit.errors import InputError, UnsuitableFeatures
-from adakit.features.feeds import Feed
-from adakit.model.backbone import Backbone, Recipe, backbone_tasks, build_backbone, split_points
+from adakit.model.backbone import Backbone, build_backbone, split_points
 from adakit.model.cuts import CutPoints
 from adakit.model.network import Network
+from adakit.pictures.scaling import Scaling, band_of, joined
+from adakit.plugin.fit import backbone_tasks
 from adakit.plugin.registry import registry
-from adakit.runtime import ranks
-from adakit.runtime.devices import can_compile, uses_bf16, uses_fast_convolutions
 from adakit.runtime.randomness import reseed
-from adakit.settings import Settings, TaskName
+from adakit.settings import Settings
 from adakit.store.earlier_run import EarlierRun
-from adakit.training.method import Method, MethodContext
-from adakit.training.schedule import Schedule
-from adakit.training.target_estimate import Estimate
-from adakit.workflows.candidates import candidates
+from adakit.tasks.contract import Task
+from adakit.workflows.candidates import try_methods
 
-log = logging.getLogger("adakit")
 _BUILT_IN_SOURCE, _BUILT_IN_TARGET = ("scenes:overcast",), ("scenes:evening",)
-_STEPS_THAT_REPAY_COMPILING, _WEIGHTS_WORTH_COLLECTING = 20_000, 30_000_000
+_WEIGHTS_WORTH_COLLECTING = 30_000_000  # a smaller copy can wait for the garbage collector
 
 
 def with_data(settings: Settings) -> Settings:
@@ -52,20 +44,32 @@ def with_data(settings: Settings) -> Settings:
 
 
 def build_network(
-    settings: Settings, data: RunData, device: torch.device, earlier: EarlierRun | None, revision: int | None
+    settings: Settings,
+    data: RunData,
+    task: Task,
+    device: torch.device,
+    earlier: EarlierRun | None,
+    revision: int | None,
 ) -> tuple[Backbone, Network, Settings]:
     """The backbone, cut at the first of its default splits that the methods can use."""
-    task = data.classes.task
-    build = functools.partial(build_backbone, settings.backbone, settings.set, task=task)
+    build = functools.partial(
+        build_backbone, settings.backbone, settings.set, task.name, keeps_layout=task.keeps_layout
+    )
     reseed(settings.seed, "model")
     if earlier:
         backbone = earlier.backbone(settings.set).to(device)
     else:
         backbone = build(
-            classes=len(data.classes.names), pretrained=settings.pretrained, weights=settings.weights,
-            image_size=settings.size, data_size=data.source.median_size(), revision=revision,
-        ).to(device)  # fmt: skip
-    backbone, settings = _with_scaling(backbone, data, settings.bit_depth), _with_safe_flips(settings, data)
+            classes=task.outputs,
+            pretrained=settings.pretrained,
+            weights=settings.weights,
+            image_size=settings.size,
+            data_size=data.source.median_size(),
+            images=len(data.source),
+            revision=revision,
+        ).to(device)
+    backbone = _with_scaling(backbone, data, settings.bit_depth)
+    settings = _with_safe_augmentation(settings, data, task)
     size = backbone.preprocessing.size
 
     def rebuild(outputs: int) -> nn.Module:
@@ -82,8 +86,7 @@ def build_network(
             network = Network(
                 backbone.model, points.path(split), points.frozen_path(freeze), backbone.example(3), rebuild
             )
-            for names in candidates(settings, task).values():
-                build_methods(settings, names, task, network)
+            try_methods(settings, task, network)
         except UnsuitableFeatures:
             if not splits:
                 raise
@@ -107,55 +110,12 @@ def _with_scaling(backbone: Backbone, data: RunData, bit_depth: int | None) -> B
     return dataclasses.replace(backbone, preprocessing=dataclasses.replace(backbone.preprocessing, scaling=scaling))
 
 
-def _with_safe_flips(settings: Settings, data: RunData) -> Settings:
-    """An augmentation whose `flip` option is left open does not mirror classes that differ by left and right."""
-    labelled, key = data.source or data.target_labelled, f"{settings.augment}.flip"
-    option = registry().find("augmentation", settings.augment).options().get("flip")
-    is_open = option is not None and option.default is None and key not in settings.set
-    if not (is_open and labelled and labelled.has_masks):
+def _with_safe_augmentation(settings: Settings, data: RunData, task: Task) -> Settings:
+    """Sets the augmentation's options so that the task's labels stay true, except those that the user has set."""
+    labelled = data.source or data.target_labelled
+    options = registry().find("augmentation", settings.augment).options()
+    if not (labelled and options):
         return settings
-    if not (sided := sided_classes(labelled, data.classes.names)):
-        return settings
-    names = ", ".join(data.classes.names[index] for index in sorted(sided))
-    log.info("Images are not mirrored, since these classes differ by left and right: %s.", names)
-    return dataclasses.replace(settings, set={**settings.set, key: False})
-
-
-def build_methods(
-    settings: Settings, names: Sequence[str], task: TaskName, network: Network,
-    estimates: Mapping[Feed, Estimate] | None = None,
-) -> Sequence[Method]:  # fmt: skip
-    reseed(settings.seed, "methods")
-    context = MethodContext(settings, task, network, estimates or {})
-    return [settings.create("method", name, context).to(network.example.device) for name in names]
-
-
-def with_schedule(settings: Settings, recipe: Recipe, images: int) -> Settings:
-    parts = settings.accumulate * ranks.world()
-    batch_size = settings.batch_size or -(-recipe.batch_size // parts) * parts
-    if batch_size % parts:
-        raise InputError(f"--batch-size ({batch_size}) must be a multiple of the devices times --accumulate ({parts}).")
-    steps = settings.steps or min(20 * recipe.steps, max(recipe.steps, recipe.epochs * images // batch_size))
-    warmup_steps = steps * 3 // 10 if settings.warmup_steps is None else settings.warmup_steps
-    if warmup_steps >= steps:
-        raise InputError(f"--warmup-steps ({warmup_steps}) must be less than --steps ({steps}), which includes them.")
-    if steps - warmup_steps < len(settings.via) + settings.stages:
-        raise InputError("--steps leaves fewer steps after the warm-up than there are domains to pass through.")
-    lr = recipe.lr if settings.lr is None else settings.lr
-    return dataclasses.replace(settings, steps=steps, warmup_steps=warmup_steps, batch_size=batch_size, lr=lr)
-
-
-def schedule_of(settings: Settings) -> Schedule:
-    return Schedule(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(Schedule)})
-
-
-def speed_up(network: Network, settings: Settings, candidates: int) -> None:
-    device, steps = network.example.device, (settings.steps or 0) * (candidates + 1)
-    repays = (
-        device.type == "cuda" and not network.freeze and ranks.world() == 1 and steps >= _STEPS_THAT_REPAY_COMPILING
-    )
-    wanted = repays if settings.compile is None else settings.compile
-    in_bf16 = uses_bf16(settings.precision, device, network.trained_operations)
-    network.speed_up(in_bf16, wanted and can_compile(device, bool(settings.compile)))
-    if uses_fast_convolutions(settings.precision, device) and not settings.compile:
-        network.use_fast_convolutions()
+    needed = task.augmentation_options(labelled)
+    safe = {f"{settings.augment}.{name}": value for name, value in needed.items() if name in options}
+    return dataclasses.replace(settings, set={**safe, **settings.set})

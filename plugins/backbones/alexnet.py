@@ -16,7 +16,7 @@ from adakit import (
 
 _LAYER_ENDS = ("features.2", "features.5", "features.7", "features.9", "features.12", "classifier.2", "classifier.5")
 SPLIT_POINTS = {f"layer{number}": path for number, path in enumerate(_LAYER_ENDS, 1)}
-_POOLED_SIZE = (6, 6)
+_POOLED_SIZE = (6, 6)  # what the pretrained dense layers take
 _LOADED = ("features", "classifier.1", "classifier.4")
 
 

@@ -15,7 +15,8 @@ SPLIT_POINTS = {f"pool{n}": f"features.{index}" for n, index in enumerate(vgg.PO
     "fc6": "relu6",
     "fc7": "relu7",
 }
-_FULL_WIDTH = 4096
+_FULL_WIDTH = 4096  # of VGG16's dense layers
+_POOL4_SCALE, _POOL3_SCALE = 0.2, 0.1  # as in the one-stage FCN-8s, since the pools are far larger than fc7
 
 
 class TapConvolution(nn.Module):
@@ -64,8 +65,7 @@ class Fcn8s(nn.Module):
             features = layer(features)
             if index in vgg.POOLS:
                 pools.append(features)
-        # As in the one-stage FCN-8s, the skips are scaled down: the pools are far larger than fc7.
-        skips = self.score_pool4(pools[3] * 0.2), self.score_pool3(pools[2] * 0.1)
+        skips = self.score_pool4(pools[3] * _POOL4_SCALE), self.score_pool3(pools[2] * _POOL3_SCALE)
         features = self.dropout(self.relu6(self.fc6(features)))
         logits = self.score_fc7(self.dropout(self.relu7(self.fc7(features))))
         for skip in skips:

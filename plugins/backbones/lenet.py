@@ -8,11 +8,12 @@ from torch import nn
 from adakit import Backbone, BackboneRequest, InputError, Preprocessing, Recipe, load_weights, read_weights
 
 SPLIT_POINTS = {"pool1": "pool1", "pool2": "pool2", "fc1": "relu3"}
+_LEAST_SIDE = 16  # the two poolings leave one location
 
 
 def build(request: BackboneRequest) -> Backbone:
     size = request.image_size or (28, 28)
-    if min(size) < 16:
+    if min(size) < _LEAST_SIDE:
         raise InputError("lenet needs an --image-size of at least 16x16.")
     height, width = (((side - 4) // 2 - 4) // 2 for side in size)
     layers = OrderedDict(

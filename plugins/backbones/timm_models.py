@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from adakit import Backbone, BackboneRequest, FeatureSpec, InputError, Preprocessing, Recipe, modules_called
-from adakit_plugins.backbones.timm_heads import Classifier, Segmenter
+from adakit_plugins.backbones.timm_heads import Classifier, GridPooled, Regressor, Segmenter
 from adakit_plugins.backbones.timm_trunks import configuration, create_trunk, image_sizes
 
 REVISION, WIDTH = 2, 256
@@ -19,13 +19,17 @@ RECIPES = {
 
 
 def build(request: BackboneRequest, width: PositiveInt = WIDTH) -> Backbone:
-    """`width` is that of a classifier's neck and head; a segmenter's are half as wide."""
+    """`width` is that of a classifier's neck and head; a segmenter's are half as wide, and a regressor's a quarter."""
     revision = request.revision or REVISION
     config = configuration(request.variant)
     size, trunk, output = _first_that_fits(request, config)
     levels = [FeatureSpec(tuple(each.shape[1:]), size) for each in ([output] if isinstance(output, Tensor) else output)]
-    if request.task == "classification":
-        model: nn.Module = Classifier(trunk, levels[0].channels, request.classes, width, revision)
+    model: nn.Module
+    if request.task == "classification" and request.keeps_layout:
+        trunk = GridPooled(trunk, levels[0])
+        model = Regressor(trunk, trunk.channels, request.classes, (width + 3) // 4, revision, request.images)
+    elif request.task == "classification":
+        model = Classifier(trunk, levels[0].channels, request.classes, width, revision)
     else:
         stride = size[0] / levels[0].as_map(output if isinstance(output, Tensor) else output[0]).shape[2]
         upscale = 1 if revision == 1 else min(4, max(1, round(stride / 4)))
@@ -59,7 +63,7 @@ def split_points(backbone: Backbone) -> dict[str, str]:
     called = modules_called(backbone.model, backbone.example(1))
     spatial = [path for path, shape in called.items() if len(shape) > 1 and path.startswith("trunk.")]
     inner = "trunk.model." if hasattr(trunk, "model") else "trunk."
-    info = getattr(trunk, "feature_info", [])
+    info = getattr(trunk.model if isinstance(trunk, GridPooled) else trunk, "feature_info", [])
     names = [entry["module"] for entry in getattr(info, "info", info)]
     listed = {inner + name for name in names} | {inner + name.replace(".", "_") for name in names}
     stages = [path for path in spatial if path in listed]

@@ -7,10 +7,16 @@ import re
 import sys
 from typing import Any
 
+import huggingface_hub
 import timm
 from torch import nn
 
 from adakit import BackboneRequest, downloading, load_weights, read_weights, unknown
+
+_PIXELS_TO_CLASSIFY, _PIXELS_TO_SEGMENT = 224 * 224, 280 * 380  # more would cost minutes on a CPU
+_USUAL_STRIDES = (32, 14)  # of convolutional networks, and of transformers that do not name their patch
+_LEAST_SIDE = 64  # leaves a stride of 32 more than one location
+_LEAST_REDUCTION, _LEVELS = 8, 3  # finer maps would fill the cache
 
 
 def configuration(name: str) -> Any:
@@ -32,22 +38,27 @@ def image_sizes(request: BackboneRequest, config: Any) -> list[tuple[int, int]]:
         return [(height, width)]
     if request.image_size or config.fixed_input_size:
         return [request.image_size or config.input_size[1:]]
-    return [_fit(request, config, 32), _fit(request, config, 14), config.input_size[1:]]
+    return [*(_fit(request, config, stride) for stride in _USUAL_STRIDES), config.input_size[1:]]
 
 
 def _fit(request: BackboneRequest, config: Any, multiple: int) -> tuple[int, int]:
     if request.task == "classification":
-        height, width = request.fit_size(min(math.prod(config.input_size[1:]), 224 * 224), multiple, enlarge=2)
+        height, width = request.fit_size(
+            min(math.prod(config.input_size[1:]), _PIXELS_TO_CLASSIFY), multiple, enlarge=2
+        )
     else:
-        height, width = request.fit_size(280 * 380, multiple)
-    least = multiple * math.ceil(64 / multiple)
+        height, width = request.fit_size(_PIXELS_TO_SEGMENT, multiple)
+    least = multiple * math.ceil(_LEAST_SIDE / multiple)
     return max(height, least), max(width, least)
 
 
 def create_trunk(request: BackboneRequest, img_size: tuple[int, int] | None) -> nn.Module:
     """Gives a vector for classification, and maps or tokens for segmentation. timm drops an `img_size` of None."""
     whole: dict[str, Any] = {"num_classes": 0, "img_size": img_size}
-    options = whole | (_unpooled(request, whole) if request.task == "segmentation" else {})
+    if request.task == "segmentation":
+        options = whole | _unpooled(request, whole)
+    else:
+        options = whole | ({"global_pool": ""} if request.keeps_layout else {})
     if request.weights:
         state = _checked_weights(request.variant, request.weights, whole)
         overlay = {"state_dict": state, "custom_load": False}
@@ -58,8 +69,16 @@ def create_trunk(request: BackboneRequest, img_size: tuple[int, int] | None) -> 
         return trunk
     if request.pretrained:
         with downloading(f"timm:{request.variant}"):
-            return timm.create_model(request.variant, pretrained=True, **options)
+            return timm.create_model(request.variant, pretrained=True, **options, **_from_the_cache(request.variant))
     return timm.create_model(request.variant, **options)
+
+
+def _from_the_cache(name: str) -> dict[str, Any]:
+    """Weights that were downloaded once are used as they are. timm would ask the hub again, and fail with it."""
+    config = configuration(name)
+    is_usual = config.hf_hub_id and not config.hf_hub_filename
+    file = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors") if is_usual else None
+    return {"pretrained_cfg_overlay": {"file": file, "custom_load": False}} if isinstance(file, str) else {}
 
 
 def _unpooled(request: BackboneRequest, options: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +90,8 @@ def _unpooled(request: BackboneRequest, options: dict[str, Any]) -> dict[str, An
     reductions = [level["reduction"] for level in levels.info]
     last = len(reductions) - 1
     flat = [last // 2] if request.revision == 1 else [last // 2, last * 3 // 4]
-    chosen = flat if len(set(reductions)) == 1 else [i for i, by in enumerate(reductions) if by >= 8][-3:]
+    pyramid = [level for level, reduction in enumerate(reductions) if reduction >= _LEAST_REDUCTION][-_LEVELS:]
+    chosen = flat if len(set(reductions)) == 1 else pyramid
     return {"features_only": True, "out_indices": tuple(sorted({*chosen, last}))}
 
 

@@ -7,7 +7,7 @@ from torchvision.models import vgg
 
 from adakit import Backbone, BackboneRequest, Preprocessing, Recipe, downloading, load_weights, read_weights
 
-POOLS = (4, 9, 16, 23, 30)
+POOLS = (4, 9, 16, 23, 30)  # their places in torchvision's list of layers
 _LAYER_ENDS = (*(f"features.{index}" for index in POOLS), "classifier.1", "classifier.4")
 SPLIT_POINTS = {f"layer{number}": path for number, path in enumerate(_LAYER_ENDS, 1)}
 

@@ -12,7 +12,7 @@ from adakit_plugins.engines.folding import folded
 from adakit_plugins.engines.linears import PackedLinear, has_avx512
 from adakit_plugins.engines.transformers import LeanBlock, is_standard_block, reads_first_token_only
 
-_REWRITING_SECONDS = 0.2
+_REWRITING_SECONDS = 0.2  # copying the layers and packing their weights
 _EMULATED_BF16 = 0.2  # its speed on a processor that has no instructions for it
 
 

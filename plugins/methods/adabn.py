@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from adakit import Feed, InputError, Method, MethodContext, Network, Step
 
 _BatchNorm = nn.modules.batchnorm._BatchNorm
-_LEAST_BATCH = 8
+_LEAST_BATCH = 8  # a smaller one understates the variance
 
 
 class AdaptiveBatchNorm(Method):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from adakit import Extra, FeatureSpec, Judgement, Method, MethodContext, Step, joint
 
 # A segmenter's locations are all pushed the same way, which adds up in the weights, where the task's gradients cancel.
-_DEFAULT_BOUNDS = {"classification": 1.0, "segmentation": 0.01}
+_BOUND, _BOUND_FOR_MAPS = 1.0, 0.01
 
 
 class Adversarial(Method):
@@ -29,16 +29,16 @@ class Adversarial(Method):
         within_classes: bool | None = None,
     ) -> None:
         super().__init__()
-        settings = context.settings
+        settings, task = context.settings, context.task_plugin
         self.loss = settings.create("loss", settings.loss)
         features, self.discriminator = self.build_discriminator(context)
         for name in settings.extra:
             self.discriminator = settings.create("extra", name, self.discriminator, features)
         self.extras = [module for module in self.discriminator.modules() if isinstance(module, Extra)]
         self.weight = self.loss.weight if settings.lambda_ is None else settings.lambda_
-        self.bound, self.ramp = bound or _DEFAULT_BOUNDS[context.task], ramp
+        self.bound, self.ramp = bound or (_BOUND_FOR_MAPS if task.is_dense else _BOUND), ramp
         wanted = math.isfinite(self.bound) if within_classes is None else within_classes
-        self.within_classes, self.split = wanted and context.task == "segmentation", context.features
+        self.within_classes, self.split = wanted and task.is_dense and task.has_classes, context.features
 
     def build_discriminator(self, context: MethodContext) -> tuple[FeatureSpec, nn.Module]:
         return context.features, context.settings.create("discriminator", context.settings.disc, context.features)

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from adakit import Method, MethodContext, Step, joint
 
+_FOR_IMAGES, _FOR_MAPS = (1.0, 1.0), (0.1, 0.0)  # the weight and the diversity: pixels' classes are far from even
+
 
 def entropy(logits: Tensor) -> Tensor:
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
@@ -34,11 +36,9 @@ class Entropy(Method):
         self, context: MethodContext, weight: NonNegativeFloat | None = None, diversity: NonNegativeFloat | None = None
     ) -> None:
         super().__init__()
-        usual = (1.0, 1.0) if context.task == "classification" else (0.1, 0.0)  # pixels' classes are far from even
-        self.weight, self.diversity = (
-            usual[0] if weight is None else weight,
-            usual[1] if diversity is None else diversity,
-        )
+        usual_weight, usual_diversity = _FOR_MAPS if context.task_plugin.is_dense else _FOR_IMAGES
+        self.weight = usual_weight if weight is None else weight
+        self.diversity = usual_diversity if diversity is None else diversity
 
     def forward(self, step: Step) -> dict[str, Tensor]:
         return {"entropy": self.loss(step.target_logits)}

@@ -13,9 +13,12 @@ class MarginDisparity(Method):
     """`margin` is the paper's gamma. The encoder's gradient is at most `bound` times the task's."""
 
     def __init__(
-        self, context: MethodContext, weight: NonNegativeFloat = 1.0, margin: PositiveFloat = 4.0,
+        self,
+        context: MethodContext,
+        weight: NonNegativeFloat = 1.0,
+        margin: PositiveFloat = 4.0,
         bound: PositiveFloat = 1.0,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
         self.weight, self.margin, self.bound = weight, margin, bound
         self.rival = Mlp(context.features).with_outputs(context.classes)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from adakit import FeatureSpec, Judgement, MethodContext, Step
 from adakit_plugins.methods.adversarial import Adversarial
 
-_WIDTH = 32
+_WIDTH = 32  # maps of a few classes need no more
 
 
 class OutputAdversarial(Adversarial):

@@ -7,11 +7,13 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adakit import Method, MethodContext, Step, joint
+from adakit import IGNORED, Method, MethodContext, Step, joint
 
 Share = Annotated[float, Field(ge=0, le=1)]
-_IGNORED, _MASK_GRID, _BALANCING_RATE = -1, 6, 0.1
-_DEFAULT_THRESHOLDS = {"classification": 0.0, "segmentation": 0.9}
+_MASK_GRID = 6  # cells along each side, so that a hidden one is about the size of an object
+_BALANCING_RATE, _MOST_EXCESS = 0.1, 3  # slow and bounded, since one batch's class counts are noisy
+_THRESHOLD_FOR_MAPS = 0.9  # there are pixels to spare, and the unsure ones lie at edges
+_HIDDEN_SHARE = 0.2  # of an image; a frozen trunk's features already hold their surroundings, so none of those
 
 
 class SelfTraining(Method):
@@ -23,15 +25,21 @@ class SelfTraining(Method):
     """
 
     def __init__(
-        self, context: MethodContext, weight: NonNegativeFloat = 1.0, decay: Share = 0.95,
-        threshold: Share | None = None, balance: bool | None = None, mix: bool = True, mask: Share | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        context: MethodContext,
+        weight: NonNegativeFloat = 1.0,
+        decay: Share = 0.95,
+        threshold: Share | None = None,
+        balance: bool | None = None,
+        mix: bool = True,
+        mask: Share | None = None,
+    ) -> None:
         super().__init__()
-        self.dense, self.classes, self.loss = context.task == "segmentation", context.classes, context.task_loss
+        self.dense, self.classes, self.loss = context.task_plugin.is_dense, context.classes, context.task_loss
         self.weight, self.decay, self.mix = weight, decay, mix and self.dense
-        self.threshold = _DEFAULT_THRESHOLDS[context.task] if threshold is None else threshold
+        self.threshold = _THRESHOLD_FOR_MAPS * self.dense if threshold is None else threshold
         self.balance = not self.dense if balance is None else balance
-        self.mask = (0.0 if context.network.freeze else 0.2) if mask is None else mask
+        self.mask = (0.0 if context.network.freeze else _HIDDEN_SHARE) if mask is None else mask
         self.teacher = context.network.frozen_copy()
         self.bias, self.source_counts = nn.Buffer(torch.zeros(self.classes)), nn.Buffer(torch.ones(self.classes))
 
@@ -43,7 +51,7 @@ class SelfTraining(Method):
         if self.mix and step.labels is not None:
             source_labels = _nearest(step.labels, labels)
             chosen = torch.rand(len(labels), self.classes + 1, device=labels.device) < 0.5
-            pasted = chosen.gather(1, source_labels.flatten(1) + 1).view_as(labels) & (source_labels != _IGNORED)
+            pasted = chosen.gather(1, source_labels.flatten(1) + 1).view_as(labels) & (source_labels != IGNORED)
             labels = torch.where(pasted, source_labels, labels)
 
             def paste(target: Tensor, source: Tensor) -> Tensor:
@@ -63,9 +71,9 @@ class SelfTraining(Method):
                 self.source_counts.add_(self._counts(step.labels))
             used = self._counts(labels)
             excess = (used / used.sum()) / (self.source_counts / self.source_counts.sum()) - 1
-            self.bias.sub_(_BALANCING_RATE * excess.clamp(max=3))
+            self.bias.sub_(_BALANCING_RATE * excess.clamp(max=_MOST_EXCESS))
         step.record("pseudo_label_confidence", confidence.mean())
-        return labels.masked_fill(confidence < self.threshold, _IGNORED)
+        return labels.masked_fill(confidence < self.threshold, IGNORED)
 
     @torch.no_grad()
     def after_step(self, step: Step) -> None:

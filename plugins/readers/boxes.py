@@ -6,7 +6,7 @@ from adakit_plugins.readers.outlines import only_boxes
 from adakit_plugins.readers.pairing import sidecars
 
 _SUFFIXES = (".xml", ".json", ".txt")
-_FILES_GLANCED_AT, _OPENING_BYTES = 20, 1 << 16
+_FILES_GLANCED_AT, _OPENING_BYTES = 20, 1 << 16  # enough to meet one annotation
 _SIGNS_OF_OUTLINES = (b"<polygon", b"<mask ", b'"polygon"', b'"bitmap"')
 _SIGNS_OF_BOXES = (b"<bndbox", b"<box ", b'"bbox"', b'"box2d"', b'"rectangle"', b'"coordinates"')
 _FIELDS_OF_A_KITTI_OBJECT = 15

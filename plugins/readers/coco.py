@@ -20,6 +20,7 @@ from adakit_plugins.readers.pairing import stem
 _KEYS = ('"images"', '"annotations"', '"categories"')
 _LEAST_FILL_OF_A_RECTANGLE = 0.8
 Entry = dict[str, Any]
+_NUMBERS_OF_A_TRIANGLE = 6
 
 
 def read(request: DataRequest) -> Dataset | None:
@@ -143,7 +144,7 @@ class _ImageFinder:
 def _has_outline(annotation: Entry) -> bool:
     outline = annotation.get("segmentation")
     if isinstance(outline, list):
-        return any(len(polygon) >= 6 for polygon in outline) or _is_labelme_rectangle(annotation)
+        return any(len(polygon) >= _NUMBERS_OF_A_TRIANGLE for polygon in outline) or _is_labelme_rectangle(annotation)
     return bool(outline)
 
 
@@ -162,7 +163,11 @@ def _region(masks: Any, annotation: Entry, values: dict[Any, int], size: outline
     if isinstance(outline, list):
         if _is_labelme_rectangle(annotation):
             return value, outlines.box(left, top, width, height, size)
-        polygons = [np.ravel(outlines.checked_points(each, size)).tolist() for each in outline if len(each) >= 6]
+        polygons = [
+            np.ravel(outlines.checked_points(each, size)).tolist()
+            for each in outline
+            if len(each) >= _NUMBERS_OF_A_TRIANGLE
+        ]
         outline = masks.merge(masks.frPyObjects(polygons, *size))
     elif tuple(outline["size"]) != size:
         raise InputError(f"annotation {annotation.get('id')} has another size than its image")

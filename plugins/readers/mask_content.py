@@ -9,7 +9,7 @@ from PIL import Image
 
 from adakit import InputError, open_file
 
-_SIDE = 96
+_SIDE = 96  # outlines still show at this size
 _MAIN_SHARE = 0.98  # of the pixels; the rest may be the blur along edges
 _MOST_SHADES_IF_FLAT, _MOST_SHADES_IF_BUSY, _FLAT = 64, 8, 0.6
 _LEAST_SHADES_OF_A_PHOTO = 16

@@ -13,7 +13,7 @@ from adakit_plugins.readers.mask_content import Look, is_mask, look_of, show_oth
 from adakit_plugins.readers.names import IMAGE_FOLDER, MASK_ENDING, MASK_FOLDER, says_images, says_labels, under
 from adakit_plugins.readers.pairing import Match, Series, matches, series_of, stem
 
-_RUNS_GLANCED_AT, _RUN, _FILES_LOOKED_AT = 6, 3, 3
+_RUNS_GLANCED_AT, _RUN, _FILES_LOOKED_AT = 6, 3, 3  # a few files decide, so that recognising stays quick
 _BLURRING_FORMATS = ("jpg", "jpeg")  # such masks have no clean outlines, and are refused for that
 _LEAST_SHARE_INVOLVED = 1 / 3  # of all files; a few folders named "mask" or "frames" may be classes among others
 _LEAST_SHARE_BESIDE = 1 / 4  # of a folder's files; a few pairs of names among photos are chance

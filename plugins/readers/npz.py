@@ -8,9 +8,9 @@ import zlib
 import numpy as np
 
 from adakit import MAX_FILES, DataRequest, Dataset, InputError, Sample, from_array
-from adakit_plugins.readers.quantities import refuse_quantities
+from adakit_plugins.readers.quantities import numbers_of, wants_numbers
 
-MAX_ARRAY_BYTES = 16_000_000_000
+MAX_ARRAY_BYTES = 16_000_000_000  # an array is held in memory whole
 _KEY = re.compile(r"(?:(train|val|test)_?)?(x|images|y|labels|masks)(?:_?(train|val|test))?", re.IGNORECASE)
 
 
@@ -31,16 +31,18 @@ def read(request: DataRequest) -> Dataset | None:
                 _require_within_limits(archive, key)
             images = _as_images(archive[keys[True]])
             truths = archive[keys[False]] if request.labelled and False in keys else None
-            if truths is not None:
-                truths = _as_truths(truths, len(images))
+            numbers = None if truths is None else _as_numbers(request, truths, len(images))
+            truths = None if truths is None or numbers else _as_truths(truths, len(images))
+    except InputError:
+        raise
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {request.location}: {error}.") from error
     except MemoryError as error:
         raise InputError(f"{request.location} does not fit in memory. Save its images as files.") from error
-    if truths is not None and truths.ndim == 1:
-        refuse_quantities(request, list(map(str, truths)))
     samples = [Sample(f"{request.location}#{keys[True]}/{index}") for index in range(len(images))]
     dataset = Dataset(f"NumPy array {keys[True]}", samples, open_image=lambda name: from_array(images[_index(name)]))
+    for sample, annotation in zip(samples, numbers or (), strict=False):
+        sample.annotation, dataset.task = annotation, "regression"
     if truths is not None and truths.ndim == 3:
         dataset.open_mask = lambda name: truths[_index(name)]
     for sample, truth in zip(samples, () if truths is None else truths, strict=False):
@@ -75,6 +77,16 @@ def _as_images(array: np.ndarray) -> np.ndarray:
     return array.astype(np.uint8) if holds_bytes and (array.dtype.kind != "f" or (array % 1 == 0).all()) else array
 
 
+def _as_numbers(request: DataRequest, array: np.ndarray, count: int) -> list[dict[str, float]] | None:
+    """Unless the labels are classes or masks."""
+    if array.ndim not in (1, 2) or len(array) != count or array.dtype.kind not in "uif":
+        return None
+    rows = array.reshape(count, -1).astype(str)
+    if not wants_numbers(request, rows.ravel().tolist()):
+        return None
+    return [numbers_of(" ".join(row)) for row in rows]
+
+
 def _as_truths(array: np.ndarray, count: int) -> np.ndarray:
     if array.ndim in (2, 4) and array.shape[-1] == 1:
         array = array[..., 0]
@@ -83,7 +95,5 @@ def _as_truths(array: np.ndarray, count: int) -> np.ndarray:
     if array.ndim not in (1, 3) or len(array) != count:
         raise ValueError(f"expected {count} labels or masks, not an array of shape {array.shape}")
     if array.dtype.kind == "f" and (array % 1 != 0).any():
-        raise ValueError(
-            "its labels are not whole numbers or names, and adakit cannot train a model to predict numbers"
-        )
+        raise ValueError("its classes or masks are not whole numbers")
     return array.astype(int) if array.dtype.kind in "fb" else array.astype(str) if array.dtype.kind == "S" else array

@@ -19,7 +19,7 @@ from adakit_plugins.readers.names import (
     words,
 )
 
-_LEAST_FILES_WITH_A_TAG, _LEAST_SHARE_WITH_A_TAG = 3, 0.2
+_LEAST_FILES_WITH_A_TAG, _LEAST_SHARE_WITH_A_TAG = 3, 0.2  # a rarer word is part of a name, and no tag
 _MOST_SERIES_OF_ONE_SET = 8  # among so few, the labels may lie anywhere
 _MOST_FOLDERS_TO_GUESS_AMONG = 200  # more are classes, and comparing each with each would be slow
 

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 from adakit import DataRequest, Dataset, InputError, Sample, open_file, read_text, require
 
 Camera = Literal["stereo/centre", "stereo/left", "stereo/right", "mono_left", "mono_right", "mono_rear"]
-_LONGEST_GAP_MICROSECONDS = 1_000_000
+_LONGEST_GAP_MICROSECONDS = 1_000_000  # a position farther from its frame says little about it
 _ROUTE_STEP_METRES = 1.0
 
 

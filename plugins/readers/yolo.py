@@ -17,12 +17,13 @@ from adakit_plugins.readers.pairing import sidecars
 
 _YAML = (".yaml", ".yml")
 _NOT_PARTS = ("path", "names", "nc", "download")
-_FILES_GLANCED_AT = 20
+_FILES_GLANCED_AT = 20  # some label files may be empty
 _NUMBERS_OF_A_BOX = (4, 5)  # the fifth is a confidence
 _OVERHANG = 0.1  # tools let outlines run a little past the image
 _NO_OBJECTS = "#no objects"
 _QUARTER_TURNS, _ORIENTATION_TAG = (5, 6, 7, 8), 0x0112
 Objects = list[tuple[int, list[float]]]
+_NUMBERS_OF_A_TRIANGLE = 6
 
 
 def read(request: DataRequest) -> Dataset | None:
@@ -149,7 +150,9 @@ def _objects(path: str) -> Objects:
             label, *coordinates = map(float, line.split())
         except ValueError:
             label, coordinates = -1.0, []
-        has_a_shape = len(coordinates) in _NUMBERS_OF_A_BOX or (len(coordinates) >= 6 and len(coordinates) % 2 == 0)
+        has_a_shape = len(coordinates) in _NUMBERS_OF_A_BOX or (
+            len(coordinates) >= _NUMBERS_OF_A_TRIANGLE and len(coordinates) % 2 == 0
+        )
         in_image = all(-_OVERHANG <= each <= 1 + _OVERHANG for each in coordinates)
         if not (has_a_shape and in_image and label.is_integer() and 0 <= label < 2**16):
             raise InputError(f"{path}, line {number}: expected a class number, then x y pairs from 0 to 1.")

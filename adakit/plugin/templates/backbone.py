@@ -11,7 +11,8 @@ def component(request: adakit.BackboneRequest, width: int = 32) -> adakit.Backbo
     def block(inputs: int, outputs: int) -> nn.Module:
         return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.BatchNorm2d(outputs), nn.ReLU())
 
-    pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten()] if request.task == "classification" else []
+    provided = adakit.plugins_of("task")[request.task]["provides"]
+    pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten()] if "vectors" in provided else []
     head = nn.Sequential(nn.Conv2d(2 * width, request.classes, 1), *pooling)
     model = nn.Sequential(OrderedDict(early=block(3, width), late=block(width, 2 * width), head=head))
     if request.weights:

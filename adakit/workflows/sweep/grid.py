@@ -5,17 +5,17 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import NonNegativeInt
 
-from adakit.errors import InputError
+from adakit.errors import InputError, unknown
+from adakit.plugin.fit import metric_titles
 from adakit.plugin.registry import convert
 from adakit.settings import Settings, overridden, read_toml, typed, typed_from_file
 from adakit.workflows.run import run_settings
 
-MOST_RUNS = 10_000
-Metric = Literal["accuracy", "miou", "pixel_accuracy", "mean_average_precision"]
+MOST_RUNS = 10_000  # a larger grid is a slip, and would take a week
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Cell:
 @dataclass(frozen=True)
 class Grid:
     cells: list[Cell]
-    metric: Metric | None
+    metric: str | None
 
 
 def read_grid(file: Path, keywords: Mapping[str, Any]) -> Grid:
@@ -40,7 +40,9 @@ def read_grid(file: Path, keywords: Mapping[str, Any]) -> Grid:
             raise InputError("It is empty: give it a [grid], [[cases]] or seeds.")
         listed = convert(table.pop("seeds", [table.get("seed", 0)]), list[NonNegativeInt], "seeds")
         seeds = [given["seed"]] if "seed" in given else list(dict.fromkeys(listed))
-        metric = convert(table.pop("metric", None), Metric | None, "metric")
+        metric = convert(table.pop("metric", None), str | None, "metric")
+        if metric is not None and metric not in metric_titles():
+            raise unknown("metric", metric, metric_titles())
         cases = convert(table.pop("cases", [{}]), list[dict[str, Any]], "cases")
         shared = _grid_of(table)
         grids = [shared | _grid_of(case) for case in cases]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adakit.data.tables import as_text
 from adakit.files.ownership import write_text, writing
+from adakit.files.tables import as_text
 from adakit.reporting.figures import BLUE, GREY, as_svg, figure, printable
 from adakit.settings import Settings
 from adakit.store.folder import RunFolder, read_versioned
@@ -91,7 +91,8 @@ def _figures(results: Mapping[str, Any], metric: str | None) -> dict[str, Any]:
     adapted = results["adapted"]["candidate"]
 
     def score(phase: str, domain: str = "target") -> float | None:
-        return results["details"].get(phase, {}).get(domain, {}).get(metric or results["metric"])
+        found = results["details"].get(phase, {}).get(domain, {}).get(metric or results["metric"])
+        return None if isinstance(found, dict) else found
 
     return {
         BASELINE: score("source_only"),

@@ -1,0 +1,1 @@
+"""The contract of a task, and nothing about any one task."""
