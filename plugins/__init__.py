@@ -71,6 +71,10 @@ def adakit_methods(register: Register) -> None:
         "self_training", _lazy("methods.self_training:SelfTraining"), "Learn the target from a moving-average teacher",
         needs=_CLASSES, source_free=True, plain_target=_SEGMENTATION,
     )  # fmt: skip
+    register(
+        "teacher", _lazy("methods.teacher:Taught"), "Learn the labels of a stronger model that is adapted first",
+        source_free=True, uses_teacher=True,
+    )  # fmt: skip
     register("adversarial", _lazy("methods.adversarial:Adversarial"), "Confuse a domain discriminator, as in the paper")
     for name, target, needs, source_free, summary in (
         ("cdan", "conditional:Conditional", _CLASS_VECTORS, False, "An adversary that also sees the predictions"),

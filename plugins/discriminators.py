@@ -19,7 +19,9 @@ class Global(nn.Module):
     def __init__(self, features: FeatureSpec, layers: int | None = None, width: PositiveInt = 256) -> None:
         super().__init__()
         if features.build_tail is None:
-            raise InputError("The global discriminator needs layers after the split to copy; choose mlp or patch.")
+            raise InputError(
+                "The global discriminator needs layers after the split to copy: give --split, or --disc mlp."
+            )
         if layers is None:
             layers = int(features.layers_after == 1)
         self.image_size = features.image_size

@@ -84,7 +84,8 @@ def test_the_device_draws_from_its_own_generator():
 @pytest.mark.parametrize(("method", "task"), METHODS)
 def test_every_method(train, small, data, method, task):
     before = driver.operations
-    results = train(**small | BRIEF | data[task], method=method)
+    teacher = {"teacher": train(**small | BRIEF | data[task])["run"]} if method == "teacher" else {}
+    results = train(**small | BRIEF | data[task] | teacher, method=method)
     assert driver.operations > before and results["delivered"]["target"] >= 0
 
 

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from samples import QUICK_FLAGS, class_folders, save, steering
 
 import adakit
@@ -29,6 +30,8 @@ TOY_SWEEP = (
 
 
 def toy(settings):
+    if settings.get("model"):
+        return settings | BRIEF | {"teacher": "runs/dusk"}
     if settings.get("from_"):
         return settings | BRIEF
     return settings | BRIEF | UNTRAINED | SMALL_BACKBONES.get(settings.get("backbone"), {})
@@ -43,6 +46,7 @@ def workplace(tmp_path, monkeypatch):
     for seed, name in enumerate(("lake", "jungle")):
         steering(tmp_path / name, seed=seed)
         save(tmp_path / f"{'ab'[seed]}.jpg")
+    torch.save({"0.weight": torch.eye(3).flip(0)[:, :, None, None], "0.bias": torch.zeros(3)}, "robot.pt")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 
 

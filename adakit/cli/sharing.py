@@ -10,10 +10,11 @@ from adakit.cli.options import setting_options
 @click.argument("run", type=click.Path())
 @click.option("--out", metavar="FILE.onnx", type=click.Path(), required=True, help="Or FILE.pt2, for torch.export.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export there.")
-@setting_options("plugin")
-def export(run: str, out: str, overwrite: bool, plugin: tuple[str, ...]) -> None:
+@setting_options("plugin", "model")
+def export(run: str, out: str, overwrite: bool, plugin: tuple[str, ...], model: str | None) -> None:
     """Write a run's model as one file that runs without adakit."""
-    print(f"{adakit.export(run, out, overwrite=overwrite, plugin=plugin)} is written, and agrees with the live model.")
+    path = adakit.export(run, out, overwrite=overwrite, plugin=plugin, model=model)
+    print(f"{path} is written, and agrees with the live model.")
 
 
 @click.command()

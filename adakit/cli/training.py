@@ -29,13 +29,13 @@ def run(config: str | None, **flags: Any) -> None:
 
 @click.command()
 @click.argument("run", type=click.Path())
-@setting_options("plugin")
-def resume(run: str, plugin: tuple[str, ...]) -> None:
+@setting_options("plugin", "model")
+def resume(run: str, plugin: tuple[str, ...], model: str | None) -> None:
     """Continue a run that was stopped."""
     from adakit.cli.progress import progress
 
     with progress() as display:
-        results = adakit.resume(run, callbacks=[display], plugin=plugin)
+        results = adakit.resume(run, callbacks=[display], plugin=plugin, model=model)
     _print_results(results)
 
 
@@ -62,6 +62,9 @@ def _print_results(results: Mapping[str, Any]) -> None:
     adapted = results["adapted"]["candidate"]
     titles = {"source_only": "source only", adapted: f"adapted ({adapted})", "oracle": "upper bound"}
     details = {titles.get(name, f"also tried: {name}"): own for name, own in results["details"].items()}
+    if teacher := results.get("teacher"):
+        scores = {domain: teacher[domain] for domain in ("source", "target") if teacher[domain] is not None}
+        details["the teacher"] = {domain: {results["metric"]: score} for domain, score in scores.items()}
     details = dict(sorted(details.items(), key=lambda row: row[0].startswith("also")))
     metrics = {results["metric"]: metric_titles().get(results["metric"], results["metric"])}
     for scores in details["source only"].values():
@@ -71,7 +74,8 @@ def _print_results(results: Mapping[str, Any]) -> None:
         ["", *(f"{domain} {metrics[metric]}" for domain, metric in columns)],
         ([title, *(own.get(domain, {}).get(metric) for domain, metric in columns)] for title, own in details.items()),
     )
-    print_by_class({f"target {{}}: {title}": own["target"] for title, own in details.items() if "target" in own})
+    on_target = {title: own["target"] for title, own in details.items() if "target" in own and title != "the teacher"}
+    print_by_class({f"target {{}}: {title}": scores for title, scores in on_target.items()})
     if stages := results.get("stages", {}).get(adapted):
         print()
         print_table(["after stage", *stages[0]], ([number, *own.values()] for number, own in enumerate(stages, 1)))

@@ -10,7 +10,7 @@ from adakit.cli.options import READING, given, setting_options
 from adakit.cli.output import print_by_class, print_table, titled_scores
 
 _TILE = click.option("--tile", metavar="HxW", help="Segment each image in overlapping pieces of this size.")
-_OF_THE_MODEL = ("device", "tile", "engine", "plugin")
+_OF_THE_MODEL = ("device", "tile", "engine", "plugin", "model")
 
 
 def _load(run: str, flags: dict[str, Any]) -> "tuple[adakit.Model, dict[str, Any]]":
@@ -25,7 +25,7 @@ def _load(run: str, flags: dict[str, Any]) -> "tuple[adakit.Model, dict[str, Any
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @click.option("--label-map", metavar="FILE", help="A CSV of from,to rows that gives the labels the model's classes.")
 @_TILE
-@setting_options("free_space", "device", "engine", *READING)
+@setting_options("free_space", "device", "engine", "model", *READING)
 def evaluate(run: str, paths: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score a run's model on labelled data."""
     from adakit.cli.progress import progress
@@ -49,7 +49,7 @@ def evaluate(run: str, paths: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--out", metavar="DIR", required=True, help="Where predictions.csv, or masks and overlays, go.")
 @click.option("--overwrite", is_flag=True, help="Replace earlier predictions there.")
 @_TILE
-@setting_options("device", "engine", *READING)
+@setting_options("device", "engine", "model", *READING)
 def predict(run: str, paths: tuple[str, ...], out: str, overwrite: bool, **flags: Any) -> None:
     """Label images with a run's model."""
     from adakit.cli.progress import progress

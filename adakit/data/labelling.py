@@ -19,7 +19,10 @@ Table = tuple[list[str], list[list[Any]]]  # titles and rows
 
 @dataclass(frozen=True)
 class Naming:
-    """What the user has said about the labels of the set under `flag`. The set that `is_first` gives the classes."""
+    """What the user has said about the labels of the set under `flag`. The set that `is_first` gives the classes.
+
+    A network that `is_given` was trained elsewhere, and so has its own units.
+    """
 
     task: str
     flag: str
@@ -27,6 +30,7 @@ class Naming:
     table: ClassTable | None
     label_map: LabelMap | None
     ignore_index: int | None
+    is_given: bool = False
 
 
 class Labelling:

@@ -160,7 +160,8 @@ class DataReader:
     def _attach_labels(self, groups: dict[str, list[Item]], flag: str) -> None:
         self.task = self.task or _task_of([item for items in groups.values() for item in items])
         labelling, label_map = self.labelling, self.label_maps.get(flag)
-        naming = Naming(self.task, flag, self.classes is None, self.table, label_map, self.settings.ignore_index)
+        is_first, is_given = self.classes is None, bool(self.settings.model)
+        naming = Naming(self.task, flag, is_first, self.table, label_map, self.settings.ignore_index, is_given)
         if self.classes is None:
             try:
                 found = labelling.find_classes(groups, naming)

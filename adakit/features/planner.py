@@ -14,9 +14,11 @@ from adakit.features.cached_feed import CachedFeed, Layout, Stores
 from adakit.features.feeds import Feed, ImageFeed
 from adakit.features.records import Records
 from adakit.features.trunk import Trunk
+from adakit.features.windows import Windowed, window_size
 from adakit.files.cache import cache_folder, cache_limit
 from adakit.model.backbone import Backbone
 from adakit.model.network import Network
+from adakit.model.splitting import undisturbed
 from adakit.plugin.registry import registry
 from adakit.runtime import ranks
 from adakit.runtime.callbacks import Callback
@@ -54,6 +56,7 @@ class FeedPlanner:
             _require_writable_cache()
         self.trunk = Trunk(network, backbone, settings)
         self._target_bytes = 1  # until a set with targets to keep is planned
+        self.window = _window(backbone, network) if task.is_dense and not self.borrows_style else None
         self._cached: list[CachedFeed] = []
         self._passes = 0  # of images through the trunk, were the cache empty
 
@@ -70,6 +73,8 @@ class FeedPlanner:
         if style:
             feed.augment = functools.partial(self.task.augment, functools.partial(self._styled, self.fresh(style)))
             key = (*key[:2], key[2] + style.fingerprint(with_labels=False))
+        elif self.window:
+            feed.augment = functools.partial(self.task.augment, Windowed(self.window, self.augment))
         return self._planned(feed, self._views(images, draws, plain), key, draws)
 
     def for_scoring(self, images: ImageSet) -> Feed:
@@ -124,6 +129,20 @@ class FeedPlanner:
             return 0
         view_bytes = Layout(rows, reduced=False).size + target_bytes
         return cache_limit() // (_SETS_IN_A_RUN * ranks.world() * view_bytes)
+
+
+@torch.no_grad()
+def _window(backbone: Backbone, network: Network) -> tuple[int, int] | None:
+    """Cached features and discriminators have the whole image's size, and some networks take no other."""
+    if backbone.recipe.window >= 1 or network.freeze or network.split:
+        return None
+    height, width = size = window_size(backbone.preprocessing.size, backbone.recipe.window)
+    try:
+        with undisturbed(network.model):
+            network.model.eval()(network.example[:1, :, :height, :width])
+    except Exception:
+        return None
+    return size
 
 
 def _require_writable_cache() -> None:

@@ -38,18 +38,25 @@ from adakit.tasks.scorer import Scorer
 
 @as_guest()
 def load(
-    run: str | os.PathLike[str], device: str = "auto", *, tile: Any = None, engine: str = AUTO, plugin: Any = ()
+    run: str | os.PathLike[str],
+    device: str = "auto",
+    *,
+    tile: Any = None,
+    engine: str = AUTO,
+    plugin: Any = (),
+    model: str | None = None,
 ) -> "Model":
     """The model that a run delivered. It needs neither the training data nor a network connection.
 
     With `tile`, such as "720x960", a segmenter takes each image in overlapping pieces of that size. `engine` is as
-    the flag: "torch" keeps to fp32, and "auto" takes the fastest for the amount of work.
+    the flag: "torch" keeps to fp32, and "auto" takes the fastest for the amount of work. A run of `model` needs it
+    again.
     """
-    load_settings(plugin=plugin, engine=engine)
+    settings = load_settings(plugin=plugin, engine=engine, model=model)
     card = read_card(run)
     if tile and not provides(card.classes.task, "maps"):
         raise InputError(f"--tile is for models whose outputs are maps, and this one's task is {card.classes.task}.")
-    backbone = restore_backbone(Path(run), card).to(choose_device(device))
+    backbone = restore_backbone(Path(run), card, settings.model).to(choose_device(device))
     return Model(backbone, card, tile and parse_size(tile, "tile"), engine)
 
 
@@ -70,12 +77,12 @@ class Model:
     def network(self) -> nn.Module:
         """The caller may change it at any time from now on, so predictions no longer use a faster copy."""
         self._runner = None
-        return self.backbone.model
+        return self.backbone.delivered
 
     @network.setter
     def network(self, network: nn.Module) -> None:
         self._runner = None
-        self.backbone = dataclasses.replace(self.backbone, model=network)
+        self.backbone = dataclasses.replace(self.backbone, model=network, saved="")
 
     def predict(self, images: Any) -> list[Prediction]:
         """One prediction for each image: a file's path, a PIL image, an H x W (x C) array or a C x H x W tensor.

@@ -68,27 +68,32 @@ class _Deployed(nn.Module):
 
 @as_guest()
 def export(
-    run: str | os.PathLike[str], out: str | os.PathLike[str], *, overwrite: bool = False, plugin: Any = ()
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    plugin: Any = (),
+    model: str | None = None,
 ) -> Path:
     """Write a run's model to `out`, which ends in .onnx or .pt2."""
     path, formats = Path(out), {".onnx": _as_onnx, ".pt2": _as_program}
     if path.suffix.lower() not in formats:
         raise InputError(f"--out must end in .onnx, or in .pt2 for torch.export, not {path.suffix!r}.")
     outputs = Outputs([path], overwrite)
-    model = load(run, "cpu", engine=PLAIN, plugin=plugin)
-    scaling = model.card.preprocessing.scaling
-    facts = {"task": model.task, "classes": model.classes, "ids": model.card.classes.ids, "size": model.size}
+    live = load(run, "cpu", engine=PLAIN, plugin=plugin, model=model)
+    scaling = live.card.preprocessing.scaling
+    facts = {"task": live.task, "classes": live.classes, "ids": live.card.classes.ids, "size": live.size}
     metadata, free = {name: json.dumps(value) for name, value in facts.items()}, torch.export.Dim.DYNAMIC
     try:
         with quiet_exporters():
-            example = torch.from_numpy(_pictures(2, model.size[0] + 9, model.size[1] + 14, scaling))
+            example = torch.from_numpy(_pictures(2, live.size[0] + 9, live.size[1] + 14, scaling))
             program = torch.export.export(
-                _Deployed(model).eval(), (example,), dynamic_shapes=[{0: free, 1: free, 2: free}]
+                _Deployed(live).eval(), (example,), dynamic_shapes=[{0: free, 1: free, 2: free}]
             )
-            content, runner = formats[path.suffix.lower()](program, metadata, model.task_plugin.exported_names)
+            content, runner = formats[path.suffix.lower()](program, metadata, live.task_plugin.exported_names)
     except Exception as error:
-        raise RunError(f"Cannot export {model.card.backbone}: {str(error).strip().splitlines()[0]}") from error
-    _require_agreement(model, runner)
+        raise RunError(f"Cannot export {live.card.backbone}: {str(error).strip().splitlines()[0]}") from error
+    _require_agreement(live, runner)
     outputs.make_folders()
     with outputs.writing(path) as stream:
         stream.write(content)

@@ -43,12 +43,16 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A backbone's training defaults. Steps cover `epochs` of the source, within one to twenty times `steps`."""
+    """A backbone's training defaults. Steps cover `epochs` of the source, within one to twenty times `steps`.
+
+    With a `window` below 1, a network whose outputs are maps trains on random windows of that share of each side.
+    """
 
     steps: int = 1000
     epochs: int = 8
     batch_size: int = 32
     lr: float = 1e-3
+    window: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class Backbone:
     `splits` are its default split points, of which the first that the method can use is taken. `pretrained` lists
     the paths of the modules whose weights were loaded: those learn more slowly and keep their BatchNorm statistics.
     Raise `revision` when the layers change, and go on building the earlier ones on request, so that saved models load.
+    `saved` is the path of the module whose `state_dict` is delivered, where `model` only wraps it.
     """
 
     model: nn.Module
@@ -97,6 +102,11 @@ class Backbone:
     recipe: Recipe = Recipe()
     channels_last: bool = False
     revision: int = 1
+    saved: str = ""
+
+    @property
+    def delivered(self) -> nn.Module:
+        return self.model.get_submodule(self.saved)
 
     @property
     def device(self) -> torch.device:
@@ -142,6 +152,8 @@ def build_backbone(name: str, options: Mapping[str, Any], task: str, **request: 
 
 def split_points(name: str, backbone: Backbone) -> dict[str, str]:
     """Every name that any plugin gives to a place in this backbone, with its module path."""
+    if backbone.saved:  # the user knows their own modules by their paths
+        return {path: f"{backbone.saved}.{path}" for path, _ in backbone.delivered.named_modules() if path}
     points: dict[str, str] = {}
     providers: dict[str, str] = {}
     for plugin in registry().of_kind("split_points"):

@@ -18,15 +18,25 @@ _BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
 class Network:
-    """`example` is a batch of three inputs. `rebuild(outputs)` makes an untrained model of the same kind."""
+    """`example` is a batch of three inputs. `rebuild(outputs)` makes an untrained model of the same kind.
+
+    Without a `split` the encoder runs to the outputs, so that a model which cannot be traced still trains.
+    """
 
     def __init__(
-        self, model: nn.Module, split: str, freeze: str | None, example: Tensor, rebuild: Callable[[int], nn.Module]
+        self,
+        model: nn.Module,
+        split: str | None,
+        freeze: str | None,
+        example: Tensor,
+        rebuild: Callable[[int], nn.Module],
     ) -> None:
         self.model, self.split, self.freeze, self.example, self.rebuild = model, split, freeze, example, rebuild
-        if freeze == split:
+        if split and freeze == split:
             raise InputError("--freeze and --split name the same point, which leaves the encoder nothing to learn.")
-        *frozen, self.encoder, self.head = split_at(model, [Cut(at) for at in (freeze, split) if at], example[:2])
+        cuts = [Cut(at) for at in (freeze, split) if at]
+        parts = split_at(model, cuts, example[:2]) if cuts else [Part.of(model)]
+        *frozen, self.encoder, self.head = parts if split else [*parts, Part.of(nn.Identity())]
         self.head.register_forward_hook(lambda _head, _input, output: main_tensor(output))  # some return a dict
         self.trunk: nn.Module = frozen[0] if frozen else nn.Identity()
         if not list(self.encoder.parameters()):
@@ -44,7 +54,8 @@ class Network:
         self.input_rows, self.feature_rows = Rows.probe(*inputs), Rows.probe(*features)
         height, width = example.shape[-2:]
         after = sum(weight.ndim > 1 for weight in self.head.parameters())
-        self.features = FeatureSpec(tuple(main_tensor(features[0]).shape[1:]), (height, width), self._build_tail, after)
+        build_tail = self._build_tail if split else None
+        self.features = FeatureSpec(tuple(main_tensor(features[0]).shape[1:]), (height, width), build_tail, after)
 
     def eval(self) -> None:
         for part in (self.model, self.trunk, self.encoder, self.head):
@@ -119,6 +130,7 @@ class Network:
 
     def _build_tail(self, outputs: int, drop: int) -> nn.Module:
         # Swapping the last layer silently fails on models with several heads, so the model is built again.
+        assert self.split is not None
         twin = self.rebuild(outputs)
         _copy_matching(self.model, twin)
         cuts = [Cut(self.split)]
@@ -133,7 +145,7 @@ class Network:
 
     def _weight_layer_from_end(self, model: nn.Module, count: int) -> str:
         paths = list(modules_called(model, self.example[:2]))
-        layers = weight_layers(model, paths[paths.index(self.split) + 1 :])
+        layers = weight_layers(model, paths[paths.index(str(self.split)) + 1 :])
         if len(layers) < count:
             raise InputError(f"Cannot remove {count - 1} layers: {max(0, len(layers) - 1)} follow {self.split}.")
         return layers[-count]

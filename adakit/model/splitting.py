@@ -31,10 +31,14 @@ class Cut:
 class Part(nn.Module):
     """A stretch of a network. A trace fixes the mode of functional dropout, so there is one for each mode."""
 
-    def __init__(self, for_training: fx.GraphModule, for_evaluation: fx.GraphModule, follows_a_cut: bool) -> None:
+    def __init__(self, for_training: nn.Module, for_evaluation: nn.Module, follows_a_cut: bool) -> None:
         super().__init__()
         self.for_training, self.for_evaluation, self.follows_a_cut = for_training, for_evaluation, follows_a_cut
         self.bf16 = self.bf16_in_evaluation = self.fast_convolutions = False
+
+    @classmethod
+    def of(cls, whole: nn.Module) -> "Part":
+        return cls(whole, whole, follows_a_cut=False)
 
     def forward(self, features: Features) -> Features:
         if self.follows_a_cut:  # an in-place activation would overwrite the caller's features

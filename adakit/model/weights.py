@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from adakit.errors import InputError
 
+_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
+
 
 def read_weights(path: str) -> dict[str, Tensor]:
     """A state dict from a safetensors or PyTorch file, bare or under a training checkpoint's usual key."""
@@ -20,7 +22,7 @@ def read_weights(path: str) -> dict[str, Tensor]:
             state = safetensors.torch.load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
-        state = next((state[key] for key in ("state_dict", "model") if key in state), state)
+        state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)
         state = {name.removeprefix("module."): tensor for name, tensor in state.items()}
         finite = all(tensor.isfinite().all() for tensor in state.values())
     except Exception as error:

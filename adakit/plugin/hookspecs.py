@@ -75,6 +75,7 @@ def adakit_methods(register: Register) -> None:
     - `needs`: what a task must provide, such as ("classes", "vectors"). Or list the `tasks` by name.
     - `source_free=True` if it needs no source data.
     - `uses_estimate=True` to find the run's estimate of the target in `context.estimates`.
+    - `uses_teacher=True` to have a teacher adapted first, and find its labels in `step.teachers_labels`.
     - `plain_target`: the tasks in which it gains nothing from augmented target images.
     - `candidates=True` if the target instead maps each task to the tuples of methods to choose among.
     """

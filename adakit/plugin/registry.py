@@ -1,14 +1,16 @@
 """Finds plugins through the `adakit` entry point, built-ins like anyone's."""
 
+import contextlib
 import functools
 import importlib.util
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pluggy
@@ -95,6 +97,26 @@ def convert(value: Any, kind: Any, name: str) -> Any:
         raise InputError(f"Bad value {value!r} for {name}: {error.errors()[0]['msg']}.") from error
 
 
+def run_file(file: str) -> ModuleType:
+    """A user's Python file as a module. While it runs, it can import the files beside it, as a script can."""
+    path = Path(file).resolve()
+    spec = importlib.util.spec_from_file_location(f"adakit_file_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with importing_from(path.parent):
+        spec.loader.exec_module(module)
+    return module
+
+
+@contextlib.contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
 class Registry:
     def __init__(self) -> None:
         self.plugins: list[Plugin] = []
@@ -120,13 +142,10 @@ class Registry:
         path = Path(file).resolve()
         if any(plugin.provider == str(path) for plugin in self.plugins):
             return
-        spec = importlib.util.spec_from_file_location(f"adakit_file_{path.stem}", path)
-        if spec is None or spec.loader is None:
+        if path.suffix != ".py":
             raise InputError(f"--plugin takes a .py file, not {file}.")
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
-            self.add(module, str(path))
+            self.add(run_file(file), str(path))
         except (Exception, SystemExit) as error:
             raise InputError(f"The plugin {file} failed to load: {type(error).__name__}: {error}") from error
         if not any(plugin.provider == str(path) for plugin in self.plugins):

@@ -40,10 +40,11 @@ class Assessor:
     """Made just after the warm-up, whose features are the reference for every candidate.
 
     `waypoints` are the domains that a gradual run passes before its last. `estimate` is of the validation images,
-    and is set once source only has trained.
+    and is set once source only has trained. In a run that `trusts_teacher`, it is that model's.
     """
 
     estimate: Estimate
+    trusts_teacher = False
 
     def __init__(
         self,
@@ -70,12 +71,13 @@ class Assessor:
     def observe(self, feed: Feed, images: int | None = None) -> Observation:
         return observe(self.network, feed, images, as_rows=self.task.rows)
 
-    def assess(self, name: str, validate: bool) -> None:
+    def assess(self, name: str) -> None:
         scorers = {domain: self._score(test) for domain, test in self.feeds.tests.items()}
         self.scores[name] = {domain: scorer.scores() for domain, scorer in scorers.items()}
         self.scorers[name] |= scorers
-        if validate:
-            self.validation[name] = ranks.from_main(lambda: self._validate(name))
+
+    def validate(self, name: str) -> None:
+        self.validation[name] = ranks.from_main(lambda: self._validate(name))
 
     def assess_fold(self, name: str, fold: Fold) -> None:
         """The network has not trained on the labelled target images that `fold` scores."""

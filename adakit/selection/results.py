@@ -1,13 +1,17 @@
 """The outcome of a run, as results.json holds it."""
 
+import dataclasses
 from typing import Any
 
 from adakit.selection.assessor import Assessor
 from adakit.selection.choice import ORACLE, SOURCE_ONLY, best_candidate, delivered_candidate
-from adakit.selection.verdict import Case, verdict
+from adakit.selection.teacher import Teacher
+from adakit.selection.verdict import Case, Taught, verdict
 
 
-def summarise(assessor: Assessor, continues: bool, synthetic: bool = False) -> dict[str, Any]:
+def summarise(
+    assessor: Assessor, continues: bool, synthetic: bool = False, teacher: Teacher | None = None
+) -> dict[str, Any]:
     """The choice is made from the comparisons alone, which hold no score on the target's test images.
 
     A run `continues` if its baseline is a model that it was given.
@@ -17,6 +21,10 @@ def summarise(assessor: Assessor, continues: bool, synthetic: bool = False) -> d
     adapted = best_candidate(comparisons)
     delivered = delivered_candidate(comparisons) if settings.guard else adapted
     tested, test = assessor.measured_gain(adapted, "target"), assessor.scorers[delivered].get("target")
+    rows = {
+        name: {domain: own[domain][task.metric] if domain in own else None for domain in ("source", "target")}
+        for name, own in assessor.scores.items()
+    }
     case = Case(
         adapted,
         comparisons[adapted],
@@ -26,12 +34,9 @@ def summarise(assessor: Assessor, continues: bool, synthetic: bool = False) -> d
         synthetic=synthetic,
         doubt=test.doubt() if test else None,
         guarded=settings.guard,
-        has_estimate=task.has_classes,
+        has_estimate=task.has_classes or assessor.trusts_teacher,
+        taught=teacher and Taught(assessor.trusts_teacher, teacher.target, rows[adapted]["target"]),
     )
-    rows = {
-        name: {domain: own[domain][task.metric] if domain in own else None for domain in ("source", "target")}
-        for name, own in assessor.scores.items()
-    }
     candidates = {name: rows[name] | {"validators": points} for name, points in assessor.validation.items()}
     for name, comparison in comparisons.items():
         candidates[name]["standing"] = comparison.standing.value
@@ -42,6 +47,7 @@ def summarise(assessor: Assessor, continues: bool, synthetic: bool = False) -> d
         "adapted": rows[adapted] | {"candidate": adapted},
         "delivered": rows[delivered] | {"candidate": delivered},
         "oracle": rows.get(ORACLE),
+        "teacher": teacher and dataclasses.asdict(teacher) | {"trusted": assessor.trusts_teacher},
         "gain": {"points": tested.points, "interval": list(tested.interval())} if tested else None,
         "proportions": _proportions(assessor),
         "candidates": candidates,

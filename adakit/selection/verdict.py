@@ -9,6 +9,15 @@ _STRONG_EVIDENCE = 3.0  # standard errors
 
 
 @dataclass(frozen=True)
+class Taught:
+    """The scores are on the target's test images."""
+
+    is_trusted: bool
+    teacher: float | None
+    student: float | None
+
+
+@dataclass(frozen=True)
 class Case:
     """`candidate` is the best one, delivered or not. `tested` is its gain on the target's test images.
 
@@ -25,10 +34,13 @@ class Case:
     doubt: str | None = None
     guarded: bool = True
     has_estimate: bool = True
+    taught: Taught | None = None
 
 
 def verdict(case: Case) -> str:
     sentences = [_delivery(case), _outcome(case)]
+    if case.taught and case.taught.teacher is not None and case.taught.student is not None:
+        sentences.append(f"The teacher scores {case.taught.teacher:.1f}, and its student {case.taught.student:.1f}.")
     if case.doubt:
         sentences.append(case.doubt)
     if case.synthetic:
@@ -55,6 +67,11 @@ def _reason_for(case: Case) -> str:
         )
     if case.named_validators:
         return f"the chosen validators rate it above {baseline}, and nothing speaks clearly against it"
+    if case.taught and case.taught.is_trusted:
+        return (
+            f"the teacher probably knows the target better than {baseline} does, and it has moved towards the teacher. "
+            "That evidence is indirect"
+        )
     return (
         f"where it differs from {baseline}, the estimate of the target's classes sides with it. That evidence is "
         f"{_strength(own.estimated)}, but indirect"
@@ -67,6 +84,8 @@ def _reason_against(case: Case) -> str:
         return f"{name} did worse on the labelled target images"
     if standing == Standing.HARMS_THE_SOURCE:
         return f"{name} clearly lost accuracy on the source's test images"
+    if case.taught and not case.taught.is_trusted and name == "teacher":
+        return "the teacher is probably no better on the target"
     if standing == Standing.WORSE_BY_ESTIMATE:
         return f"the estimate of the target's classes sides against {name}"
     if case.named_validators:

@@ -1,6 +1,6 @@
 """The settings of a run."""
 
-from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, is_repeatable, parse_size
+from adakit.settings.definition import FIELDS, LABELLED_FLAGS, OWN_BACKBONE, Settings, is_repeatable, parse_size
 from adakit.settings.loading import (
     given_values,
     load_settings,
@@ -14,6 +14,7 @@ from adakit.settings.loading import (
 __all__ = [
     "FIELDS",
     "LABELLED_FLAGS",
+    "OWN_BACKBONE",
     "Settings",
     "given_values",
     "is_repeatable",

@@ -12,6 +12,8 @@ from adakit.plugin.registry import registry
 MAX_IMAGE_SIDE = 8192  # a batch of larger images fits no device
 # Far above any real run, so that a slip of the keyboard is refused before it takes the memory or the day.
 MAX_STEPS, MAX_BATCH_SIZE, MAX_VIEWS, MAX_STAGES = 10_000_000, 8192, 1000, 1000
+OWN_BACKBONE = "own"  # what a run of --model is saved as
+RUNS_CODE = ("plugin", "model")  # so these are never read from a file, nor saved in one
 LABELLED_FLAGS = ("source", "source-test", "target-test", "via-test", "target-labelled", "oracle")
 
 
@@ -53,8 +55,11 @@ class Settings:
     task: str | None = _setting(None, "NAME", "What to predict, where the labels allow several tasks.")
 
     backbone: str = _setting("timm:vit_small_patch14_dinov2.lvd142m", "NAME", "The network.")
+    model: str | None = _setting(None, "FILE.py:FUNCTION", "Your own network: a function that returns its nn.Module.")
+    mean: tuple[float, ...] = _setting((), "R,G,B", "What --model takes from pixels of 0 to 1. Default: ImageNet's.")
+    std: tuple[float, ...] = _setting((), "R,G,B", "What --model then divides them by. Default: ImageNet's.")
     pretrained: bool = _setting(True, "", "Start from the backbone's published weights.")
-    weights: str | None = _setting(None, "FILE", "Start from these weights instead.", path=True)
+    weights: str | None = _setting(None, "FILE", "Start from these weights instead, or those of --model.", path=True)
     from_: str | None = _setting(None, "RUN", "Continue that run's model. --source is then optional.", path=True)
     split: str | None = _setting(None, "NAME", "Where the encoder ends: a split point or a module path.")
     freeze: str | None = _setting(None, "NAME", "Train nothing up to this split point, or 'none'.")
@@ -63,6 +68,7 @@ class Settings:
     method: tuple[str, ...] = _setting(
         ("auto",), "NAME", "How to adapt; several combine. --loss or --disc alone means adversarial."
     )
+    teacher: str | None = _setting(None, "BACKBONE|RUN", "For --method teacher. Default: the default backbone.")
     loss: str = _setting("confusion", "NAME", "The adversarial loss.")
     disc: str = _setting("global", "NAME", "The domain discriminator.")
     extra: tuple[str, ...] = _setting((), "NAME", "A wrapper around the discriminator. Several stack.")
@@ -110,6 +116,8 @@ class Settings:
         owners = {key.partition(".")[0] for key in self.set}
         if self.extra or self.lambda_ is not None or owners & {self.loss, self.disc}:
             owners.add("adversarial")
+        if self.teacher or (self.model and self.source):
+            owners.add("teacher")
         return [plugin.name for plugin in registry().of_kind("method") if plugin.name in owners]
 
     def create(self, kind: str, name: str, *arguments: Any) -> Any:
@@ -127,8 +135,8 @@ class Settings:
         return ({"source-test": files["source"]} if "source" in files else {}) | files
 
     def as_table(self) -> dict[str, Any]:
-        """The settings as TOML keys. Without `out` it repeats a run into a new folder; without `plugin`, no code."""
-        values = {key: getattr(self, each.name) for key, each in FIELDS.items() if key not in ("out", "plugin")}
+        """The settings as TOML keys. Without `out` it repeats a run into a new folder, and it names no code."""
+        values = {key: getattr(self, each.name) for key, each in FIELDS.items() if key not in ("out", *RUNS_CODE)}
         return {key: value for key, value in values.items() if value is not None}
 
 

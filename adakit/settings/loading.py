@@ -5,11 +5,11 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from adakit.errors import InputError, unknown
 from adakit.plugin.registry import convert, registry
-from adakit.settings.definition import FIELDS, LABELLED_FLAGS, Settings, is_repeatable
+from adakit.settings.definition import FIELDS, LABELLED_FLAGS, OWN_BACKBONE, RUNS_CODE, Settings, is_repeatable
 
 MAX_SETTINGS_BYTES = 1_000_000  # a thousand times a usual one
 
@@ -35,7 +35,9 @@ def overridden(values: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, An
 
 
 def settings_from(values: Mapping[str, Any]) -> Settings:
-    implied = {"method": ("adversarial",)} if "loss" in values or "disc" in values else {}
+    implied: dict[str, Any] = {"method": ("adversarial",)} if "loss" in values or "disc" in values else {}
+    if "model" in values:
+        implied["backbone"] = OWN_BACKBONE
     settings = Settings(**{**implied, **values})
     for path in settings.plugin:
         registry().add_file(path)
@@ -45,8 +47,10 @@ def settings_from(values: Mapping[str, Any]) -> Settings:
 
 def typed_from_file(table: Mapping[str, Any], file: Path) -> dict[str, Any]:
     values = typed({key: value for key, value in table.items() if key != "versions"}, file.absolute().parent)
-    if "plugin" in values:
-        raise InputError("A settings file never runs code, so it cannot set 'plugin'. Give --plugin FILE.py instead.")
+    for key in RUNS_CODE:
+        if key in values:
+            flag = f"--{key} {FIELDS[key].metadata['metavar']}"
+            raise InputError(f"A settings file never runs code, so it cannot set {key!r}. Give {flag} instead.")
     return values
 
 
@@ -78,6 +82,14 @@ def _typed_value(key: str, value: Any, folder: Path) -> Any:
         return _options(value)
     if key == "label_map":
         return _label_maps(value, folder)
+    if key == "model":
+        return _model(value, folder)
+    if key == "teacher":
+        run = os.path.abspath(folder / os.path.expanduser(value))
+        return run if os.path.isdir(run) else str(value)
+    if key in ("mean", "std"):
+        items = value if isinstance(value, list | tuple) else [value]
+        return convert([part for item in items for part in str(item).split(",")], definition.type, name)
 
     def text(item: Any) -> Any:
         item = str(item) if isinstance(item, os.PathLike) or type(item) is int else item
@@ -106,6 +118,13 @@ def _anchored(path: str, folder: Path) -> str:
     if colon and any(plugin.name == reader for plugin in registry().of_kind("dataset")):
         return path
     return os.path.abspath(folder / os.path.expanduser(path))
+
+
+def _model(value: Any, folder: Path) -> str:
+    place, _, function = str(value).rpartition(":")
+    if not (place and function.isidentifier()):
+        raise InputError(f"Bad value {value!r} for model: write FILE.py:FUNCTION or MODULE:FUNCTION.")
+    return f"{os.path.abspath(folder / os.path.expanduser(place))}:{function}" if place.endswith(".py") else str(value)
 
 
 def _label_maps(value: Any, folder: Path) -> tuple[str, ...]:
@@ -143,7 +162,19 @@ def _options(value: Any) -> dict[str, Any]:
     return options
 
 
+def _check_own_model(settings: Settings) -> None:
+    if settings.backbone == OWN_BACKBONE and not settings.model:
+        raise InputError("This run is of your own network, and no folder runs code. Give --model again.")
+    if settings.model and settings.backbone != OWN_BACKBONE:
+        raise InputError(f"--model is for your own network, and this run's is the backbone {settings.backbone}.")
+    if (settings.mean or settings.std) and not settings.model:
+        raise InputError("--mean and --std are for --model. A backbone brings its own.")
+    if settings.model and not settings.pretrained:
+        raise InputError("--model takes a trained network, so it does not go with --no-pretrained.")
+
+
 def _check_together(settings: Settings) -> None:
+    _check_own_model(settings)
     if settings.weights and not settings.pretrained:
         raise InputError("Give either --weights or --no-pretrained, not both.")
     if not (settings.method and settings.validator):
@@ -159,7 +190,7 @@ def _check_together(settings: Settings) -> None:
         name for plugin in choosers for groups in plugin.load().values() for group in groups for name in group
     ]
     chosen = {
-        "backbone": [settings.backbone],
+        "backbone": [name for name in (settings.backbone, settings.teacher) if _is_backbone(name)],
         "method": [*settings.method, *chosen_among, *(settings.tuned_methods() if choosers else ())],
         "validator": settings.validator,
         "loss": [settings.loss],
@@ -180,3 +211,7 @@ def _check_together(settings: Settings) -> None:
             raise InputError(f"--set names a plugin that this run does not use. {unknown('plugin', owner, binders)}")
         binders[owner](settings.set)
     _ = settings.size
+
+
+def _is_backbone(name: str | None) -> TypeGuard[str]:
+    return name is not None and name != OWN_BACKBONE and not os.path.isabs(name)

@@ -23,13 +23,13 @@ class EarlierRun:
         fixed = {"backbone": card.backbone, "image_size": "{}x{}".format(*card.preprocessing.size), "warmup_steps": 0}
         inherited = {name: config.get(name) for name in _INHERITED} | {"bit_depth": card.bit_depth}
         merged = overridden(fixed | inherited | {"free_space": card.free_space, "set": card.options}, values)
-        for name in (*fixed, "classes", "ignore_index"):
-            if merged.get(name) != fixed.get(name):
+        for name in (*fixed, "classes", "ignore_index", "mean", "std"):
+            if merged.get(name) not in (fixed.get(name), ()):
                 raise InputError(f"--from continues a finished model, so --{name.replace('_', '-')} cannot change.")
         return merged
 
-    def backbone(self, options: Any) -> Backbone:
-        backbone = restore_backbone(self.folder.path, dataclasses.replace(self.card, options=dict(options)))
+    def backbone(self, options: Any, model: str | None) -> Backbone:
+        backbone = restore_backbone(self.folder.path, dataclasses.replace(self.card, options=dict(options)), model)
         for path in backbone.pretrained:
             mark_pretrained(*backbone.model.get_submodule(path).parameters())
         return backbone

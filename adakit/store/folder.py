@@ -49,6 +49,7 @@ class RunFolder:
         self.path = Path(path)
         self.config, self.results = self.path / "config.toml", self.path / "results.json"
         self.metrics, self.state = self.path / "metrics.jsonl", self.path / "state"
+        self.teacher = self.path / "teacher"
         self.inputs = self.state / "inputs.json"
         self.report, self.samples = self.path / "report.html", self.path / "report.json"
 

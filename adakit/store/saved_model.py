@@ -16,12 +16,13 @@ import torch
 from adakit.errors import InputError
 from adakit.files.ownership import writing
 from adakit.labels.classes import ClassMap
-from adakit.model.backbone import Backbone, Preprocessing, build_backbone
+from adakit.model.backbone import Backbone, BackboneRequest, Preprocessing, build_backbone
+from adakit.model.own_model import own_backbone
 from adakit.model.weights import load_weights, read_weights, require_fit
 from adakit.plugin.fit import provides
 from adakit.plugin.registry import convert, registry
 from adakit.runtime.randomness import private_generators
-from adakit.settings import Settings, read_toml
+from adakit.settings import OWN_BACKBONE, Settings, read_toml, settings_from
 from adakit.store.folder import CARD, WEIGHTS, RunFolder, read_versioned, write_versioned
 from adakit.tasks.contract import create_task
 
@@ -53,19 +54,23 @@ class ModelCard:
 
     @classmethod
     def of(cls, settings: Settings, backbone: Backbone, classes: ClassMap) -> "ModelCard":
-        plugin = registry().find("backbone", settings.backbone)
-        # Defaults are written out, so that the model still loads once they have changed.
-        defaults = {f"{plugin.name}.{name}": option.default for name, option in plugin.options().items()}
-        options = {key: value for key, value in defaults.items() if isinstance(value, int | float | str)}
-        options |= {key: value for key, value in settings.set.items() if key in defaults}
+        options = {} if settings.model else _backbone_options(settings)
         return cls(
             settings.backbone, options, backbone.preprocessing, classes, settings.bit_depth, settings.free_space,
             backbone.revision, backbone.pretrained,
         )  # fmt: skip
 
 
+def _backbone_options(settings: Settings) -> dict[str, Any]:
+    """Defaults are written out, so that the model still loads once they have changed."""
+    plugin = registry().find("backbone", settings.backbone)
+    defaults = {f"{plugin.name}.{name}": option.default for name, option in plugin.options().items()}
+    options = {key: value for key, value in defaults.items() if isinstance(value, int | float | str)}
+    return options | {key: value for key, value in settings.set.items() if key in defaults}
+
+
 def save_model(folder: Path, backbone: Backbone, card: ModelCard) -> None:
-    state = backbone.model.state_dict()
+    state = backbone.delivered.state_dict()
     tensors = {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in state.items()}
     with writing(folder / WEIGHTS) as stream:
         stream.write(safetensors.torch.save(tensors))
@@ -78,12 +83,19 @@ def read_card(run: str | os.PathLike[str]) -> ModelCard:
     return convert(read_versioned(folder.path / CARD), ModelCard, str(folder.path / CARD))
 
 
-def restore_backbone(folder: Path, card: ModelCard) -> Backbone:
-    task = create_task(card.classes, {})
-    request = {"image_size": card.preprocessing.size, "revision": card.revision, "keeps_layout": task.keeps_layout}
-    build = functools.partial(build_backbone, card.backbone, card.options, task.name, classes=task.outputs, **request)
-    weights = read_weights(str(folder / WEIGHTS))
+def restore_backbone(folder: Path, card: ModelCard, model: str | None = None) -> Backbone:
+    """`model` is the --model of a run that had one."""
+    task, size = create_task(card.classes, {}), card.preprocessing.size
     with private_generators():
+        if model or card.backbone == OWN_BACKBONE:
+            settings_from({"backbone": card.backbone} | ({"model": model} if model else {}))  # for its messages
+            request = BackboneRequest(task.outputs, task.name, weights=str(folder / WEIGHTS), image_size=size)
+            return dataclasses.replace(own_backbone(str(model), request, task), preprocessing=card.preprocessing)
+        weights = read_weights(str(folder / WEIGHTS))
+        shape = {"classes": task.outputs, "image_size": size, "keeps_layout": task.keeps_layout}
+        build = functools.partial(
+            build_backbone, card.backbone, card.options, task.name, revision=card.revision, **shape
+        )
         if _has_doubtful_size(folder, card) and (outline := _outline(build)):
             require_fit(outline.model, weights, f"{folder / WEIGHTS}, at the size in {CARD},")
         backbone = build()

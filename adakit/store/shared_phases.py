@@ -11,7 +11,7 @@ from adakit.store.snapshots import Snapshots
 from adakit.training.schedule import WARM_UP
 
 _OF_THE_CANDIDATES = (
-    "method loss disc extra lambda set validator guard stages target target_test source_test via via_test "
+    "method loss disc extra lambda set teacher validator guard stages target target_test source_test via via_test "
     "target_labelled callback report checkpoint_seconds workers"
 ).split()
 
@@ -21,7 +21,7 @@ class SharedPhases:
         owners = settings.backbone.partition(":")[0], settings.augment, settings.task
         table = {key: value for key, value in settings.as_table().items() if key not in _OF_THE_CANDIDATES}
         options = sorted((key, str(value)) for key, value in settings.set.items() if key.partition(".")[0] in owners)
-        data = [inputs.get(name) for name in ("source", "oracle", "frozen trunk")], bool(settings.source_test)
+        data = [inputs.get(name) for name in ("source", "oracle", "frozen trunk", "model")], bool(settings.source_test)
         self.store = Snapshots(folder / hashlib.sha256(repr((table, options, data)).encode()).hexdigest()[:16])
 
     def get(self, phase: str) -> dict[str, Any] | None:

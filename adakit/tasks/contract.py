@@ -106,9 +106,9 @@ class Task:
         """Of the outputs' shape. A task that provides "classes" gives probabilities."""
         return outputs
 
-    def pseudo_targets(self, rows: Tensor) -> Tensor:
-        """Targets that teach a network to give these rows."""
-        return rows
+    def as_target(self, prediction: Prediction) -> np.ndarray:
+        """The loaded label that teaches a network to make this prediction."""
+        return self.as_exported(prediction).astype(np.float32)
 
     def estimated_gain(self, estimate: Tensor, before: Tensor, after: Tensor) -> Gain:
         """How much better the rows `after` are than those `before`, if the rows `estimate` are the truth."""

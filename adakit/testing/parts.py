@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from adakit.data.dataset import DataRequest
 from adakit.engines.runner import PLAIN, Runner, require_close
 from adakit.errors import UnsuitableFeatures
-from adakit.features.feeds import Feed
+from adakit.features.feeds import Feed, as_targets
 from adakit.labels.classes import ClassMap
 from adakit.model.backbone import Backbone, build_backbone
 from adakit.model.backbone import split_points as named_points
@@ -132,7 +133,7 @@ def method(subject: Subject) -> None:
         built.before_stage(network, target)
         network.train(lambda _: False)
         outputs = torch.randn(_BATCH, _CLASSES, *(SIZE if task_plugin.is_dense else ()))
-        labels = task_plugin.pseudo_targets(task_plugin.rows(outputs))
+        labels = as_targets(np.stack(list(map(task_plugin.as_target, task_plugin.decode(outputs, [SIZE] * _BATCH)))))
         sources = [(target.batch(range(_BATCH))[0], labels)] + [(None, None)] * bool(subject.traits.get("source_free"))
         for source, truth in sources:
             losses = built(Step(network, source, truth, target, range(_BATCH), progress=0.5))

@@ -89,8 +89,17 @@ class Step:
         self._pushes: list[_Push] = []
 
     @functools.cached_property
+    def _target_batch(self) -> tuple[Features, Any]:
+        return self.target.batch(self.target_indices)
+
+    @property
     def target_inputs(self) -> Features:
-        return self.target.batch(self.target_indices)[0]
+        return self._target_batch[0]
+
+    @property
+    def teachers_labels(self) -> Any:
+        """Targets for `target_inputs`, in a run with a teacher. They are never the target's true labels."""
+        return self._target_batch[1]
 
     @functools.cached_property
     def plain_target_inputs(self) -> Features:

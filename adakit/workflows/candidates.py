@@ -36,7 +36,10 @@ def _groups(settings: Settings, task: str) -> list[tuple[str, ...]]:
         if (plugin := registry().find("method", name)).traits.get("candidates"):
             if len(settings.method) > 1:
                 raise InputError(f"The method {name!r} chooses among others, and does not combine with them.")
-            offered = [*plugin.load().get(task, ()), *((tuned,) for tuned in settings.tuned_methods())]
+            tuned = settings.tuned_methods()
+            # The usual candidates are made for a frozen trunk, and would double the time on a whole network.
+            usual = () if settings.model and uses_teacher(tuned) else plugin.load().get(task, ())
+            offered = [*usual, *((each,) for each in tuned)]
             if not offered:
                 raise InputError(f"The method {name!r} has no candidates for {task}. Name a --method.")
             return offered
@@ -58,6 +61,10 @@ def _misfit(names: Sequence[str], settings: Settings, task: str) -> str | None:
 
 def uses_estimate(methods: Iterable[str]) -> bool:
     return any(registry().find("method", name).traits.get("uses_estimate") for name in methods)
+
+
+def uses_teacher(methods: Iterable[str]) -> bool:
+    return any(registry().find("method", name).traits.get("uses_teacher") for name in methods)
 
 
 def takes_plain_target(methods: Iterable[str], task: str) -> bool:

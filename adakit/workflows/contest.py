@@ -13,6 +13,7 @@ from adakit.selection.assessor import Assessor
 from adakit.selection.choice import ORACLE, SOURCE_ONLY
 from adakit.selection.lessons import Lesson, plan_lessons
 from adakit.selection.stages import nearest_first, split_into_stages
+from adakit.selection.teacher import Teacher, teachers_estimate
 from adakit.settings import Settings
 from adakit.tasks.contract import Task
 from adakit.training.loop import Trainer
@@ -23,13 +24,23 @@ from adakit.workflows.schedules import schedule_of
 
 
 class Contest:
-    """A network that `is_trained` is its own baseline, just as it is. For any other, source only is trained."""
+    """A network that `is_trained` is its own baseline, just as it is. For any other, source only is trained.
+
+    With a `teacher`, the target's feeds carry its labels.
+    """
 
     def __init__(
-        self, settings: Settings, task: Task, network: Network, feeds: Feeds, phases: Phases, is_trained: bool
+        self,
+        settings: Settings,
+        task: Task,
+        network: Network,
+        feeds: Feeds,
+        phases: Phases,
+        is_trained: bool,
+        teacher: Teacher | None = None,
     ) -> None:
         self.settings, self.task, self.network, self.feeds, self.phases = settings, task, network, feeds, phases
-        self.is_trained, self.schedule = is_trained, schedule_of(settings)
+        self.is_trained, self.teacher, self.schedule = is_trained, teacher, schedule_of(settings)
         self.candidates = candidates(settings, task.name)
 
     def hold(self) -> Assessor:
@@ -45,13 +56,17 @@ class Contest:
         teaches = any(map(uses_estimate, self.candidates.values()))
         lesson, rehearsals = plan_lessons(self.task, self.network, self.feeds, self.targets, self.schedule, teaches)
         assessor.estimate = lesson.estimates[self.feeds.validation]
-        assessor.assess(SOURCE_ONLY, validate=True)
+        assessor.assess(SOURCE_ONLY)
+        if self.teacher and (taught := teachers_estimate(self.teacher, assessor)):
+            assessor.estimate, assessor.trusts_teacher = taught, True
+        assessor.validate(SOURCE_ONLY)
         for fold, _ in rehearsals:
             assessor.assess_fold(SOURCE_ONLY, fold)
 
         for name in self.candidates:
             self._train_candidate(name, name, lesson)
-            assessor.assess(name, validate=True)
+            assessor.assess(name)
+            assessor.validate(name)
             for stage in range(len(self.targets) - 1):
                 self.phases.restore(stage_name(name, stage))
                 assessor.assess_stage(name)
@@ -61,7 +76,7 @@ class Contest:
 
         if self.feeds.oracle:
             self._train_on_labels(ORACLE, self.feeds.oracle)
-            assessor.assess(ORACLE, validate=False)
+            assessor.assess(ORACLE)
         return assessor
 
     def _targets(self) -> list[Feed]:

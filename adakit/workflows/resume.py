@@ -13,7 +13,9 @@ from adakit.store.folder import RunFolder
 from adakit.store.moved_data import moved_paths
 
 
-def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), plugin: Any = ()) -> dict[str, Any]:
+def resume(
+    run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), plugin: Any = (), model: str | None = None
+) -> dict[str, Any]:
     """Continue a stopped run to the weights that it would have reached. A finished run just returns its results."""
     folder = RunFolder(Path(run).absolute())
     if not folder.config.is_file():
@@ -23,8 +25,8 @@ def resume(run: str | os.PathLike[str], *, callbacks: Sequence[Callback] = (), p
         from adakit.runtime.processes import on_every_device
         from adakit.workflows.run import go_on
 
-        moved = moved_paths(load_settings(folder.config, plugin=plugin), folder.path)
-        settings = load_settings(folder.config, plugin=plugin, **moved)
+        moved = moved_paths(load_settings(folder.config, plugin=plugin, model=model), folder.path)
+        settings = load_settings(folder.config, plugin=plugin, model=model, **moved)
         return on_every_device(functools.partial(go_on, folder, settings), settings, callbacks)
     if folder.state.exists():
         with folder.locked():

@@ -1,17 +1,19 @@
 """Builds what a run trains, and fills in the settings that were left to the backbone or the data."""
 
 import dataclasses
-import functools
 import gc
+from typing import Any
 
 import torch
 from torch import nn
 
 from adakit.data.run_data import RunData
 from adakit.errors import InputError, UnsuitableFeatures
-from adakit.model.backbone import Backbone, build_backbone, split_points
+from adakit.model.backbone import Backbone, BackboneRequest, build_backbone, split_points
 from adakit.model.cuts import CutPoints
+from adakit.model.last_layers import with_outputs
 from adakit.model.network import Network
+from adakit.model.own_model import own_backbone
 from adakit.pictures.scaling import Scaling, band_of, joined
 from adakit.plugin.fit import backbone_tasks
 from adakit.plugin.registry import registry
@@ -31,7 +33,14 @@ def with_data(settings: Settings) -> Settings:
         return settings
     if settings.from_:
         raise InputError("--from needs --target, the condition to adapt to.")
-    if settings.source or settings.target or settings.target_test or settings.source_test or settings.via:
+    if (
+        settings.model
+        or settings.source
+        or settings.target
+        or settings.target_test
+        or settings.source_test
+        or settings.via
+    ):
         raise InputError("Give both --source and --target, or no data flags for the built-in scenes.")
     return dataclasses.replace(
         settings,
@@ -49,50 +58,64 @@ def build_network(
     task: Task,
     device: torch.device,
     earlier: EarlierRun | None,
-    revision: int | None,
+    revision: int | None = None,
+    trains: bool = True,
 ) -> tuple[Backbone, Network, Settings]:
     """The backbone, cut at the first of its default splits that the methods can use."""
-    build = functools.partial(
-        build_backbone, settings.backbone, settings.set, task.name, keeps_layout=task.keeps_layout
-    )
     reseed(settings.seed, "model")
-    if earlier:
-        backbone = earlier.backbone(settings.set).to(device)
-    else:
-        backbone = build(
-            classes=task.outputs,
-            pretrained=settings.pretrained,
-            weights=settings.weights,
-            image_size=settings.size,
-            data_size=data.source.median_size(),
-            images=len(data.source),
-            revision=revision,
-        ).to(device)
-    backbone = _with_scaling(backbone, data, settings.bit_depth)
-    settings = _with_safe_augmentation(settings, data, task)
+    backbone = _backbone(settings, data, task, earlier, revision).to(device)
+    if trains:
+        backbone = _with_scaling(backbone, data, settings.bit_depth)
+        settings = _with_safe_augmentation(settings, data, task)
     size = backbone.preprocessing.size
 
     def rebuild(outputs: int) -> nn.Module:
         if sum(weight.numel() for weight in backbone.model.parameters()) > _WEIGHTS_WORTH_COLLECTING:
             gc.collect()  # traced graphs hold cycles, and with them the last copy's weights
-        return build(classes=outputs, image_size=size, revision=backbone.revision).to(device).model
+        if settings.model:
+            return with_outputs(backbone.model, backbone.example(2), outputs)
+        shape = {"classes": outputs, "image_size": size, "keeps_layout": task.keeps_layout}
+        twin = build_backbone(settings.backbone, settings.set, task.name, revision=backbone.revision, **shape)
+        return twin.to(device).model
 
     points = CutPoints(backbone.model, split_points(settings.backbone, backbone), backbone.example(2))
-    splits = [settings.split] if settings.split else list(backbone.splits)
+    splits: list[str | None] = [settings.split] if settings.split or not backbone.splits else list(backbone.splits)
     while True:
         split = splits.pop(0)
-        freeze = settings.freeze or points.default_freeze(split)
+        freeze = settings.freeze or (points.default_freeze(split) if split and not settings.model else "none")
         try:
-            network = Network(
-                backbone.model, points.path(split), points.frozen_path(freeze), backbone.example(3), rebuild
-            )
-            try_methods(settings, task, network)
+            path = points.path(split) if split else None
+            network = Network(backbone.model, path, points.frozen_path(freeze), backbone.example(3), rebuild)
+            if trains:
+                try_methods(settings, task, network)
         except UnsuitableFeatures:
             if not splits:
                 raise
         else:
             image_size = "x".join(map(str, size))
             return backbone, network, dataclasses.replace(settings, split=split, freeze=freeze, image_size=image_size)
+
+
+def _backbone(
+    settings: Settings, data: RunData, task: Task, earlier: EarlierRun | None, revision: int | None
+) -> Backbone:
+    if earlier:
+        return earlier.backbone(settings.set, settings.model)
+    request: dict[str, Any] = {
+        "classes": task.outputs,
+        "pretrained": settings.pretrained,
+        "weights": settings.weights,
+        "image_size": settings.size,
+        "data_size": data.source.median_size(),
+        "images": len(data.source),
+        "revision": revision,
+        "keeps_layout": task.keeps_layout,
+    }
+    if settings.model:
+        return own_backbone(
+            settings.model, BackboneRequest(task=task.name, **request), task, settings.mean, settings.std
+        )
+    return build_backbone(settings.backbone, settings.set, task.name, **request)
 
 
 def _with_scaling(backbone: Backbone, data: RunData, bit_depth: int | None) -> Backbone:

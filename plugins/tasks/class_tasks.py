@@ -18,9 +18,6 @@ class ClassTask(Task):
     def rows(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
 
-    def pseudo_targets(self, rows: Tensor) -> Tensor:
-        return rows.argmax(1)
-
     def given_target(self, label: Tensor, ignore_index: int | None) -> Tensor:
         label = label.squeeze(0)
         if label.ndim != 2 * self.is_dense:

@@ -24,6 +24,9 @@ class Classification(ClassTask):
     def scorer(self) -> Scorer:
         return Accuracy(self.metric, self.classes.names)
 
+    def as_target(self, prediction: Prediction) -> np.ndarray:
+        return self.as_exported(prediction).astype(np.int16)
+
     def estimated_gain(self, estimate: Tensor, before: Tensor, after: Tensor) -> Gain:
         """Only rows on which the models differ count, each as one vote."""
         old, new = before.argmax(1, keepdim=True), after.argmax(1, keepdim=True)

@@ -27,6 +27,8 @@ class NumberLabelling(Labelling):
         if not rows:
             raise InputError(f"the task is {naming.task}, so each image needs {self.wanted}.")
         names = tuple(rows[0])
+        if naming.is_given:
+            return ClassMap(naming.task, names)
         table = np.array([numbers for row in rows if (numbers := _in_order(row, names))])
         spreads = np.where(np.ptp(table, axis=0) > 0, table.std(0), 0)
         if not spreads.all():

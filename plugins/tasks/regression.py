@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adakit import Augmentation, ClassMap, ImageSet, Scorer, Task
+from adakit import Augmentation, ClassMap, ImageSet, Prediction, Scorer, Task
 from adakit_plugins.tasks.number_labels import units_of
 
 _LEAST_VARIANCE = 1e-6  # as a share of the source's, for a test set whose labels are all alike
@@ -46,6 +46,10 @@ class Regression(Task):
 
     def scorer(self) -> Scorer:
         return ExplainedVariance(self.metric, self.classes.names)
+
+    def as_target(self, prediction: Prediction) -> np.ndarray:
+        centres, spreads = units_of(self.classes)
+        return ((self.as_exported(prediction) - centres) / spreads).astype(np.float32)
 
     def export_head(self) -> nn.Module:
         return _InOwnUnits(*units_of(self.classes))

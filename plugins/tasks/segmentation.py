@@ -81,6 +81,9 @@ class Segmentation(ClassTask):
     def scorer(self) -> Scorer:
         return MeanIou(self.metric, self.classes.names, self.free_space)
 
+    def as_target(self, prediction: Prediction) -> np.ndarray:
+        return np.searchsorted(self._ids, self.as_exported(prediction)).astype(np.int16)
+
     def estimated_gain(self, estimate: Tensor, before: Tensor, after: Tensor) -> Gain:
         """As in mIoU, every class has the same weight, and a wrong claim on it has a cost."""
         old, new = before.argmax(1, keepdim=True), after.argmax(1, keepdim=True)
@@ -116,8 +119,7 @@ class Segmentation(ClassTask):
         return folder.path
 
     def show(self, picture: Image.Image, prediction: Prediction) -> Image.Image:
-        indices = np.searchsorted(self._ids, self.as_exported(prediction))
-        return overlay(picture, indices, class_colours(self.outputs, self.free_space))
+        return overlay(picture, self.as_target(prediction), class_colours(self.outputs, self.free_space))
 
     def export_head(self) -> nn.Module:
         return _MaskOfIds(self.classes.ids)

@@ -5,6 +5,7 @@ So a grid can grow, be reordered or move and still find its finished runs, and c
 
 import dataclasses
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,14 +38,16 @@ class RunNames:
         neutral = dataclasses.replace(settings, device="", devices=1, workers=None, checkpoint_seconds=0)
         paths = paths_of(settings)
         table = {key: value for key, value in neutral.as_table().items() if key not in paths}
+        table |= {"model": settings.model.rpartition(os.sep)[2]} if settings.model else {}
         return f"{_short_hash([table, list(paths), self._contents[_choice_of_data(settings)]])}-seed{settings.seed}"
 
 
 def files_key(settings: Settings) -> str:
     """Of the weights and the code that a run is given."""
-    continued = [Path(settings.from_, name) for name in (WEIGHTS, CARD)] if settings.from_ else []
+    runs = [Path(run, name) for run in (settings.from_, settings.teacher) if run for name in (WEIGHTS, CARD)]
+    code = settings.model and settings.model.rpartition(":")[0]
     digests = []
-    for path in (settings.weights, *continued, *settings.plugin):
+    for path in (settings.weights, *runs, *settings.plugin, code):
         if path and Path(path).is_file():  # a missing one is the run's to name
             with open(path, "rb") as stream:
                 digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
@@ -55,7 +58,7 @@ def _choice_of_data(settings: Settings) -> str:
     readers = {plugin.name for plugin in registry().of_kind("dataset")}
     options = {key: value for key, value in settings.set.items() if key.partition(".")[0] in readers}
     reading = settings.task, settings.ignore_index, settings.bit_depth, settings.skip_unreadable, settings.stages
-    return repr((paths_of(settings), options, reading))
+    return repr((paths_of(settings), options, reading, settings.source_images, settings.teacher))
 
 
 def _data_key(settings: Settings, callback: Callback) -> str:
