@@ -28,9 +28,11 @@ from .files.tables import title_key as title_key
 from .files.tables import whole_number as whole_number
 from .files.text import read_text as read_text
 from .files.text import read_yaml as read_yaml
+from .inference.comparing import compare as compare
 from .inference.delivered import Model as Model
 from .inference.delivered import load as load
 from .inference.export import export as export
+from .inference.timing import bench as bench
 from .labels.class_table import ClassTable as ClassTable
 from .labels.class_table import Entry as Entry
 from .labels.classes import BACKGROUND as BACKGROUND

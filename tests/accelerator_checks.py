@@ -119,12 +119,14 @@ def test_every_command(cli, tmp_path, monkeypatch, day, dusk):
         "evaluate": ["run", dusk],
         "predict": ["run", dusk, "--out", "predictions"],
         "check": [day],
-        "export": ["run", "--out", "model.pt2"],
+        "export": ["run", "--out", "model.onnx"],
         "report": ["run"],
         "list-plugins": [],
         "new-plugin": ["mine"],
         "splits": ["--backbone", "lenet"],
         "cache": [],
+        "compare": ["run", dusk],
+        "bench": ["model.onnx"],
     }
     assert set(arguments) == set(main.commands)
     used_the_device = set()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from adakit.cli import checking, listing, plugins, sharing, training, using
+from adakit.cli import checking, listing, measuring, plugins, sharing, training, using
 from adakit.errors import InputError, RunError, unknown
 from adakit.plugin.faults import blaming_plugins
 
@@ -59,6 +59,7 @@ def main(context: click.Context) -> None:
 
 for command in (
     training.run, training.resume, training.sweep, using.evaluate, using.predict, checking.check, sharing.export,
-    sharing.report, plugins.list_plugins, plugins.new_plugin, listing.splits, listing.cache,
+    sharing.report, plugins.list_plugins, plugins.new_plugin, listing.splits, listing.cache, measuring.compare,
+    measuring.bench,
 ):  # fmt: skip
     main.add_command(command)

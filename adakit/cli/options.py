@@ -11,6 +11,7 @@ from adakit.plugin.registry import registry
 from adakit.settings import FIELDS, is_repeatable
 
 READING = ("bit_depth", "skip_unreadable", "workers", "set", "plugin")  # of every command that reads images
+BASELINE = click.option("--baseline", is_flag=True, help="Take the unadapted model in place of the delivered one.")
 _KINDS = {"disc": "discriminator", "augment": "augmentation"}
 
 

@@ -34,13 +34,15 @@ Role = Literal["train", "test", "all"]
 class Sample:
     """`image` and `mask` are file paths, or names of the form FILE#ITEM for the dataset's own openers.
 
-    `annotation` is for any other kind of label, in the form that its task documents.
+    `annotation` is for any other kind of label, in the form that its task documents. `time` is when a
+    recording took the frame, in nanoseconds.
     """
 
     image: str
     label: str | None = None
     mask: str | None = None
     annotation: Any = None
+    time: int | None = None
 
 
 @dataclass

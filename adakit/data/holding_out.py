@@ -14,6 +14,7 @@ _NEAR_COPY = 0.9  # the likeness that a photo keeps when it is compressed, relit
 _ROOM = 1 / 3  # the most that a class gives up to keep a group of copies whole
 _TRIES_AN_IMAGE = 3  # bounds the search in a class whose images are nearly all alike
 _COMPARED_AT_ONCE = 128
+_MORE_ALIKE_IN_A_SEQUENCE = 0.15  # neighbours against distant images; sorting by class alone gives less
 
 
 def held_out_count(images: int) -> int:
@@ -44,6 +45,13 @@ def hold_out(
         untrained.update(digest for digest, trains in zip(own, own_training, strict=True) if not trains)
     training = [index for index, digest in enumerate(digests) if digest not in untrained]
     return training, [index for index, digest in enumerate(digests) if digest in held]
+
+
+def is_a_sequence(sketches: list[str]) -> bool:
+    """Whether these images, in this order, look like a recording's frames."""
+    edges = _edges(sketches)[0]
+    near, far = ((edges * np.roll(edges, distance, 0)).sum(1) for distance in (1, len(edges) // 2))
+    return bool(np.median(near) - np.median(far) > _MORE_ALIKE_IN_A_SEQUENCE)
 
 
 def _edges(sketches: list[str]) -> np.ndarray:

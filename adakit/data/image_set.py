@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from natsort import natsorted
 from PIL import Image
 
 from adakit.data import holding_out
@@ -108,6 +109,9 @@ class ImageSet:
         """Ordered by pixels, so that neither names nor folders, which may be labels, affect training."""
         ordered = sorted(self.items, key=lambda item: (item.facts.digest, item.label_key()))
         return dataclasses.replace(self, items=ordered)
+
+    def in_order_of_names(self) -> "ImageSet":
+        return dataclasses.replace(self, items=natsorted(self.items, key=lambda item: item.sample.image))
 
     def fingerprint(self, with_labels: bool) -> str:
         hasher = hashlib.sha256()

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +19,7 @@ from adakit.engines.runner import AUTO, Runner
 from adakit.errors import InputError
 from adakit.features.feeds import as_batch, as_targets, batch_length, chunks
 from adakit.model.backbone import Backbone
-from adakit.model.feature_specs import main_tensor
+from adakit.model.feature_specs import main_tensor, upsampled
 from adakit.pictures import decoding
 from adakit.pictures.given import as_picture, is_one_image
 from adakit.pictures.tiles import tiles
@@ -30,10 +29,12 @@ from adakit.runtime.devices import choose_device
 from adakit.runtime.guest import as_guest, default_modes
 from adakit.selection.scoring import score
 from adakit.settings import load_settings, parse_size
-from adakit.store.saved_model import ModelCard, read_card, restore_backbone
+from adakit.store.saved_model import ModelCard, read_card, restore_backbone, restore_baseline
 from adakit.tasks.contract import Prediction, Tile, create_task
 from adakit.tasks.prediction_files import PredictionFolder
 from adakit.tasks.scorer import Scorer
+
+OF_THE_MODEL = ("device", "tile", "engine", "plugin", "model")  # the keywords of `load` that both models share
 
 
 @as_guest()
@@ -45,19 +46,22 @@ def load(
     engine: str = AUTO,
     plugin: Any = (),
     model: str | None = None,
+    baseline: bool = False,
 ) -> "Model":
     """The model that a run delivered. It needs neither the training data nor a network connection.
 
     With `tile`, such as "720x960", a segmenter takes each image in overlapping pieces of that size. `engine` is as
     the flag: "torch" keeps to fp32, and "auto" takes the fastest for the amount of work. A run of `model` needs it
-    again.
+    again. `baseline` gives the unadapted model in place of the delivered one.
     """
     settings = load_settings(plugin=plugin, engine=engine, model=model)
     card = read_card(run)
     if tile and not provides(card.classes.task, "maps"):
         raise InputError(f"--tile is for models whose outputs are maps, and this one's task is {card.classes.task}.")
-    backbone = restore_backbone(Path(run), card, settings.model).to(choose_device(device))
-    return Model(backbone, card, tile and parse_size(tile, "tile"), engine)
+    backbone = restore_backbone(Path(run), card, settings.model)
+    if baseline:
+        restore_baseline(Path(run), backbone)
+    return Model(backbone.to(choose_device(device)), card, tile and parse_size(tile, "tile"), engine)
 
 
 class Model:
@@ -84,24 +88,52 @@ class Model:
         self._runner = None
         self.backbone = dataclasses.replace(self.backbone, model=network, saved="")
 
-    def predict(self, images: Any) -> list[Prediction]:
+    def predict(self, images: Any, probabilities: bool = False) -> list[Prediction]:
         """One prediction for each image: a file's path, a PIL image, an H x W (x C) array or a C x H x W tensor.
 
         Arrays and tensors hold integers from 0 to 255, floats from 0 to 1, or values like the model's deep images'.
         """
-        return list(self.stream([images] if is_one_image(images) else images))
+        return list(self.stream([images] if is_one_image(images) else images, probabilities))
 
-    def stream(self, images: Iterable[Any]) -> Iterator[Prediction]:
-        """As `predict`, but holding only a batch at a time."""
-        self.expect(operator.length_hint(images))
+    def stream(self, images: Iterable[Any], probabilities: bool = False) -> Iterator[Prediction]:
+        """As `predict`, one at a time. Each frame of a live source is answered before the next is taken.
+
+        Files, and the images of a list or array, go through the network in batches.
+        """
+        self._require_possible(probabilities)
+        known = operator.length_hint(images)
+        self.expect(known)
         small = None if self.task_plugin.is_dense else self.size  # a map is as large as its picture
-        pictures = (as_picture(image, self.card.bit_depth, self.card.preprocessing.scaling, small) for image in images)
-        if self.tile:
-            yield from map(self._tiled, pictures)
-        prepared = ((decoding.resized(picture, self.size), picture.size[::-1]) for picture in pictures)
-        while batch := list(itertools.islice(prepared, batch_length(self.size))):
-            pixels, sizes = zip(*batch, strict=True)
-            yield from self.task_plugin.decode(self.logits(pixels), sizes)
+        pixels, sizes = [], []
+        for image in images:
+            picture = as_picture(image, self.card.bit_depth, self.card.preprocessing.scaling, small)
+            if self.tile:
+                yield self._tiled(picture)
+                continue
+            pixels.append(decoding.resized(picture, self.size))
+            sizes.append(picture.size[::-1])
+            is_live = not (known or isinstance(image, str | os.PathLike))
+            if is_live or len(pixels) == batch_length(self.size):
+                yield from self._decided(pixels, sizes, probabilities)
+                pixels, sizes = [], []
+        if pixels:
+            yield from self._decided(pixels, sizes, probabilities)
+
+    def _require_possible(self, probabilities: bool) -> None:
+        if probabilities and not self.task_plugin.has_classes:
+            raise InputError(f"--probabilities needs a task with classes, and this one is {self.task}.")
+        if probabilities and self.tile:
+            raise InputError("--probabilities does not go with --tile.")
+
+    def _decided(
+        self, pixels: Sequence[np.ndarray], sizes: Sequence[tuple[int, int]], probabilities: bool
+    ) -> Iterator[Prediction]:
+        task, logits = self.task_plugin, self.logits(pixels)
+        for prediction, own, size in zip(task.decode(logits, sizes), logits.split(1), sizes, strict=True):
+            if probabilities:
+                rows = task.rows(upsampled(own, size) if task.is_dense else own)
+                prediction = dataclasses.replace(prediction, probabilities=rows[0].cpu().numpy())
+            yield prediction
 
     def expect(self, images: int) -> None:
         """So many are about to be given, which may repay a faster engine's setup."""
@@ -131,19 +163,26 @@ class Model:
             (outputs,) = self.logits([decoding.resized(piece, self.size)])
             yield Tile(outputs, piece.size[::-1], inner, window)
 
-    def predict_set(self, images: ImageSet) -> Iterator[Prediction]:
+    def predict_set(self, images: ImageSet, probabilities: bool = False) -> Iterator[Prediction]:
         """As `stream`, for what `read` gives."""
         if self.tile:
             yield from (self._tiled(item.picture(images.bit_depth)) for item in images.items)
             return
         for indices in chunks(len(images), self.size):
             sizes = [(images.items[index].facts.height, images.items[index].facts.width) for index in indices]
-            yield from self.task_plugin.decode(self.logits(list(images.pixels(indices, self.size))), sizes)
+            yield from self._decided(list(images.pixels(indices, self.size)), sizes, probabilities)
 
-    def write_predictions(self, images: ImageSet, out: str, overwrite: bool, callback: Callback) -> Path:
+    def write_predictions(
+        self, images: ImageSet, out: str, overwrite: bool, callback: Callback, probabilities: bool = False
+    ) -> Path:
         """Returns the file or folder to look in."""
-        predictions = tracked(self.predict_set(images), "predicting", len(images), callback)
-        return self.task_plugin.write(predictions, PredictionFolder(Path(out), images, overwrite))
+        self._require_possible(probabilities)
+        folder = PredictionFolder(Path(out), images, overwrite, probabilities)
+        predictions = tracked(self.predict_set(images, probabilities), "predicting", len(images), callback)
+        written = self.task_plugin.write(predictions, folder)
+        if folder.has_times and written == folder.path:  # files of pixels have no place for a time
+            folder.write_table([], [[]] * len(images))
+        return written
 
     def read(self, paths: Sequence[Any], labelled: bool, callback: Callback, **settings: Any) -> ImageSet:
         """Checked data, read with the run's classes."""

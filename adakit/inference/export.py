@@ -74,13 +74,14 @@ def export(
     overwrite: bool = False,
     plugin: Any = (),
     model: str | None = None,
+    baseline: bool = False,
 ) -> Path:
-    """Write a run's model to `out`, which ends in .onnx or .pt2."""
+    """Write a run's model, or its `baseline`, to `out`, which ends in .onnx or .pt2."""
     path, formats = Path(out), {".onnx": _as_onnx, ".pt2": _as_program}
     if path.suffix.lower() not in formats:
         raise InputError(f"--out must end in .onnx, or in .pt2 for torch.export, not {path.suffix!r}.")
     outputs = Outputs([path], overwrite)
-    live = load(run, "cpu", engine=PLAIN, plugin=plugin, model=model)
+    live = load(run, "cpu", engine=PLAIN, plugin=plugin, model=model, baseline=baseline)
     scaling = live.card.preprocessing.scaling
     facts = {"task": live.task, "classes": live.classes, "ids": live.card.classes.ids, "size": live.size}
     metadata, free = {name: json.dumps(value) for name, value in facts.items()}, torch.export.Dim.DYNAMIC

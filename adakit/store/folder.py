@@ -21,7 +21,7 @@ from adakit.runtime.callbacks import Callback
 from adakit.settings import Settings, read_toml
 
 FORMAT = 1
-WEIGHTS, CARD = "model.safetensors", "model.json"
+WEIGHTS, CARD, BASELINE = "model.safetensors", "model.json", "baseline.safetensors"
 _LOCK = ".adakit-lock"
 _LINES_A_WRITE = 20  # a short step takes less time than opening the file
 
@@ -91,7 +91,7 @@ class RunFolder:
 
     def begin_ledgers(self) -> None:
         """So that a run which has none can still replace its own files."""
-        Ledger(self.path).begin(adopting=(WEIGHTS, CARD, self.report.name, self.samples.name))
+        Ledger(self.path).begin(adopting=(WEIGHTS, CARD, BASELINE, self.report.name, self.samples.name))
         if self.state.is_dir():
             Ledger(self.state).begin(adopting=[self.inputs.name])
 

@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from adakit.errors import InputError
 from adakit.files.ownership import writing
@@ -23,7 +24,7 @@ from adakit.plugin.fit import provides
 from adakit.plugin.registry import convert, registry
 from adakit.runtime.randomness import private_generators
 from adakit.settings import OWN_BACKBONE, Settings, read_toml, settings_from
-from adakit.store.folder import CARD, WEIGHTS, RunFolder, read_versioned, write_versioned
+from adakit.store.folder import BASELINE, CARD, WEIGHTS, RunFolder, read_versioned, write_versioned
 from adakit.tasks.contract import create_task
 
 _MOST_ID = 2**16 - 1  # masks are written as PNG
@@ -69,12 +70,32 @@ def _backbone_options(settings: Settings) -> dict[str, Any]:
     return options | {key: value for key, value in settings.set.items() if key in defaults}
 
 
-def save_model(folder: Path, backbone: Backbone, card: ModelCard) -> None:
+def weights_of(backbone: Backbone) -> dict[str, Tensor]:
     state = backbone.delivered.state_dict()
-    tensors = {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in state.items()}
-    with writing(folder / WEIGHTS) as stream:
-        stream.write(safetensors.torch.save(tensors))
+    return {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in state.items()}
+
+
+def save_model(folder: Path, backbone: Backbone, card: ModelCard, baseline: Mapping[str, Tensor]) -> None:
+    """Of the `baseline`'s weights, only those that differ are kept: a frozen trunk is most of a model."""
+    delivered = weights_of(backbone)
+    differing = {name: tensor for name, tensor in baseline.items() if not torch.equal(tensor, delivered[name])}
+    for name, tensors in ((WEIGHTS, delivered), (BASELINE, differing)):
+        with writing(folder / name) as stream:
+            stream.write(safetensors.torch.save(tensors))
     write_versioned(folder / CARD, dataclasses.asdict(card))
+
+
+def restore_baseline(folder: Path, backbone: Backbone) -> None:
+    """Turns the run's delivered model into its baseline."""
+    run = RunFolder(folder)
+    if (folder / BASELINE).exists():
+        baseline = backbone.delivered.state_dict() | read_weights(str(folder / BASELINE))
+        load_weights(backbone.delivered, baseline, folder / BASELINE)
+    elif not (run.results.exists() and run.read_results()["delivered"]["candidate"] == "source_only"):
+        raise InputError(
+            f"{folder} has no {BASELINE}, which runs keep from version 0.4.0 on. "
+            f"To get one, repeat it with: adakit run --config {run.config}"
+        )
 
 
 def read_card(run: str | os.PathLike[str]) -> ModelCard:

@@ -26,12 +26,16 @@ Size = tuple[int, int]  # height and width
 
 @dataclass(frozen=True)
 class Prediction:
-    """A `label` with its `confidence`, a `mask` of class ids at the image's own size, or `values` by name."""
+    """A `label` with its `confidence`, a `mask` of class ids at the image's own size, or `values` by name.
+
+    `probabilities` are given on request: K, or K x height x width.
+    """
 
     label: str | None = None
     confidence: float | None = None
     mask: np.ndarray | None = None
     values: Mapping[str, Any] | None = None
+    probabilities: np.ndarray | None = None
 
 
 class Tile(NamedTuple):

@@ -20,19 +20,25 @@ _DIGITS = 7  # all that single precision holds
 class PredictionFolder:
     """For one prediction of each of `images`, in their order."""
 
-    def __init__(self, path: Path, images: ImageSet, overwrite: bool) -> None:
+    def __init__(self, path: Path, images: ImageSet, overwrite: bool, has_probabilities: bool = False) -> None:
+        self.has_probabilities = has_probabilities
+        self.has_times = any(item.sample.time is not None for item in images.items)
         self.path, self.images, self.overwrite = path, images, overwrite
         self._inputs = [item.sample.image for item in images.items]
 
     def write_table(self, titles: Sequence[str], rows: Iterable[Sequence[str | float]]) -> Path:
-        """predictions.csv, in which each row starts with its image's path. Text stays text in a spreadsheet."""
+        """predictions.csv, in which each row starts with its image's path, and ends with a frame's time.
+
+        Text stays text in a spreadsheet.
+        """
         table = self.path / _TABLE
         with self.make_way([table]).writing(table) as stream:
             text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape", newline="")
             writer = csv.writer(text)
-            writer.writerow(["path", *map(as_text, titles)])
-            for path, row in zip(self._inputs, rows, strict=True):
-                writer.writerow(map(_cell, [path, *row]))
+            writer.writerow(["path", *map(as_text, titles), *["time"] * self.has_times])
+            for item, row in zip(self.images.items, rows, strict=True):
+                time = [_seconds(item.sample.time)] if self.has_times else []
+                writer.writerow([*map(_cell, [item.sample.image, *row]), *time])
             text.detach()
         return table
 
@@ -60,3 +66,8 @@ class PredictionFolder:
 
 def _cell(value: str | float) -> str:
     return as_text(value) if isinstance(value, str) else f"{value:.{_DIGITS}g}"
+
+
+def _seconds(nanoseconds: int | None) -> str:
+    """Exactly, which a float cannot."""
+    return "" if nanoseconds is None else "{}.{:09}".format(*divmod(nanoseconds, 10**9))

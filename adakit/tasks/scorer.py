@@ -49,6 +49,10 @@ class Scorer:
         """The metric, and any others. One that is a dictionary is shown as a table by class."""
         return {self.metric: float(self.metric_of(np.sum(self.by_image, 0)[None])[0])}
 
+    def by_class(self) -> dict[str, float]:
+        """The metric for each class or output, where it has one."""
+        return next((own for own in self.scores().values() if isinstance(own, dict)), {})
+
     def gain_over(self, before: "Scorer") -> Gain:
         """Paired: both scored the same images, in the same order."""
         return jackknife_gain(np.array(before.by_image), np.array(self.by_image), self.metric_of, self.widest_gain)

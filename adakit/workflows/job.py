@@ -17,13 +17,14 @@ from adakit.runtime import ranks
 from adakit.runtime.callbacks import Callback, Callbacks
 from adakit.runtime.devices import choose_device
 from adakit.selection.assessor import Assessor
+from adakit.selection.choice import SOURCE_ONLY
 from adakit.selection.results import summarise
 from adakit.selection.stages import require_orderable
 from adakit.selection.teacher import Teacher
 from adakit.settings import Settings
 from adakit.store.earlier_run import EarlierRun
 from adakit.store.folder import FORMAT, RunFolder, write_versioned
-from adakit.store.saved_model import ModelCard, save_model
+from adakit.store.saved_model import ModelCard, save_model, weights_of
 from adakit.store.shared_phases import SharedPhases
 from adakit.tasks.contract import create_task
 from adakit.workflows.candidates import candidates, takes_plain_target, uses_teacher
@@ -125,8 +126,10 @@ class Job:
             "warnings": self.warnings,
             "diagnoses": diagnose(symptoms_of(assessor, adapted, folder.read_metrics())),
         }
+        restore(SOURCE_ONLY)
+        baseline = weights_of(self.backbone)
         restore(results["delivered"]["candidate"])
-        save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes))
+        save_model(folder.path, self.backbone, ModelCard.of(self.settings, self.backbone, self.data.classes), baseline)
         if self.settings.report:
             from adakit.reporting import page, samples  # matplotlib is slow to import
 

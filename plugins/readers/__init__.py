@@ -10,6 +10,7 @@ def adakit_datasets(register: Register) -> None:
         ("torchvision", 90, "torchvision:NAME, a data set of torchvision"),
         ("npz", 80, "NumPy arrays of images, with labels or masks"),
         ("video", 80, "Frames of a video file (extra: opencv)"),
+        ("recordings", 80, "Frames of a ROS 1 bag, a ROS 2 bag or an MCAP file (extra: ros)"),
         ("lists", 80, "List files and CSV"),
         ("robotcar", 70, "An Oxford RobotCar traversal, with places from position (extra: opencv)"),
         ("cityscapes", 70, "Cityscapes and ACDC"),

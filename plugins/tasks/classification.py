@@ -41,8 +41,12 @@ class Classification(ClassTask):
             yield Prediction(self.classes.names[index], confidence)
 
     def write(self, predictions: Iterable[Prediction], folder: PredictionFolder) -> Path:
-        rows = ([str(each.label), f"{each.confidence:.4f}"] for each in predictions)
-        return folder.write_table(["label", "confidence"], rows)
+        def cells(each: Prediction) -> list[str | float]:
+            probabilities = [] if each.probabilities is None else each.probabilities.tolist()
+            return [str(each.label), f"{each.confidence:.4f}", *probabilities]
+
+        by_class = [f"p({name})" for name in self.classes.names] if folder.has_probabilities else []
+        return folder.write_table(["label", "confidence", *by_class], map(cells, predictions))
 
     def show(self, picture: Image.Image, prediction: Prediction) -> str:
         return f"{prediction.label}, {prediction.confidence:.0%}"
@@ -81,6 +85,11 @@ class Accuracy(ClassScorer):
         padded = images + 2
         variance = (won + lost + 1 - (won - lost) ** 2 / padded) / (padded * images)
         return Gain(100 * (won - lost) / images, 100 * math.sqrt(variance), images)
+
+    def by_class(self) -> dict[str, float]:
+        truth, predicted, counts = self.counted()
+        right, images = (np.bincount(truth, weights) for weights in (counts * (truth == predicted), counts))
+        return {self.names[index]: 100 * float(right[index] / images[index]) for index in np.flatnonzero(images)}
 
     def chance(self) -> float:
         return self.largest_share()

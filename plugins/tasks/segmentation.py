@@ -37,7 +37,7 @@ log = logging.getLogger("adakit")
 _PIXELS_IN_THE_LOSS = 8000  # a mask's every pixel would cost more than a small head does, and add little
 _ROWS_OF_A_RARE_CLASS = 10  # a class weighs no more for having fewer, which are mostly noise
 _COST_OF_A_WRONG_CLAIM = 0.25  # to first order it is the class's IoU, which is low for the classes that change most
-_OVERLAYS = "overlays"
+_OVERLAYS, _PROBABILITIES = "overlays", "probabilities"
 
 
 class Segmentation(ClassTask):
@@ -103,19 +103,20 @@ class Segmentation(ClassTask):
         return Prediction(mask=mask)
 
     def write(self, predictions: Iterable[Prediction], folder: PredictionFolder) -> Path:
-        names = [Path(f"{stem}.png") for stem in folder.stems()]
-        if any(name.parts[0] == _OVERLAYS for name in names):
-            names = ["masks" / name for name in names]
-        masks, overlays = ([folder.path / below / name for name in names] for below in ("", _OVERLAYS))
-        outputs, images = folder.make_way(masks + overlays), folder.images
-        for item, prediction, *files in zip(images.items, predictions, masks, overlays, strict=True):
-            pictures = (
-                Image.fromarray(self.as_exported(prediction)),
-                self.show(item.picture(images.bit_depth), prediction),
-            )
-            for file, picture in zip(files, pictures, strict=True):
+        stems = folder.stems()
+        if any(Path(stem).parts[0] in (_OVERLAYS, _PROBABILITIES) for stem in stems):
+            stems = [f"masks/{stem}" for stem in stems]
+        patterns = ["{}.png", f"{_OVERLAYS}/{{}}.png", *[f"{_PROBABILITIES}/{{}}.npy"] * folder.has_probabilities]
+        files = [[folder.path / pattern.format(stem) for pattern in patterns] for stem in stems]
+        outputs, images = folder.make_way([file for own in files for file in own]), folder.images
+        for item, prediction, own in zip(images.items, predictions, files, strict=True):
+            drawn = self.show(item.picture(images.bit_depth), prediction)
+            for file, picture in zip(own, (Image.fromarray(self.as_exported(prediction)), drawn), strict=False):
                 with outputs.writing(file) as stream:
                     picture.save(stream, "PNG", compress_level=1)
+            if prediction.probabilities is not None:
+                with outputs.writing(own[-1]) as stream:
+                    np.save(stream, prediction.probabilities.astype(np.float16))
         return folder.path
 
     def show(self, picture: Image.Image, prediction: Prediction) -> Image.Image:
