@@ -4,6 +4,7 @@ Usage: python benchmarks/own_networks.py DATA NAME --out FILE.pt
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ class unet(nn.Module):
             return nn.Sequential(*layers[0], *layers[1])
 
         self.down = nn.ModuleList(block(a, b, 2) for a, b in zip((3, *widths), widths, strict=False))
-        self.up = nn.ModuleList(block(a + b, a, 1) for a, b in zip(widths, widths[1:], strict=False))
+        self.up = nn.ModuleList(block(a + b, a, 1) for a, b in itertools.pairwise(widths))
         self.last = nn.Conv2d(widths[0], STREET_CLASSES, 1)
 
     def forward(self, maps: Tensor) -> Tensor:

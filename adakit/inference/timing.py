@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,15 +23,24 @@ _A_LONG_DRIVE = 10**6  # frames: enough to repay any engine's setup
 _INPUT_TYPES = {"tensor(uint8)": np.uint8, "tensor(uint16)": np.uint16, "tensor(float)": np.float32}
 
 
+class _Subject(NamedTuple):
+    predict: Callable[[np.ndarray], object]
+    frame: np.ndarray
+    weights: Path
+    takes_batches: bool
+
+
 @as_guest()
 def bench(path: str | os.PathLike[str], *, callback: Callback | None = None, **settings: Any) -> dict[str, float]:
     """`median_ms` and `p99_ms` for one frame, `images_per_second` in batches, and the weights' `megabytes`.
 
     `path` is a run, opened with `settings` as for `load`, or an ONNX file that `export` wrote. Frames are noise at the
-    network's size, and `frames` says how many were timed.
+    network's size, or at the file's own, and `frames` says how many were timed.
     """
-    predict, frame, file = _exported(Path(path)) if Path(path).is_file() else _of_a_run(Path(path), settings)
-    batch = np.repeat(frame, batch_length(frame.shape[1:3]), axis=0)
+    predict, frame, file, takes_batches = (
+        _exported(Path(path)) if Path(path).is_file() else _of_a_run(Path(path), settings)
+    )
+    batch = np.repeat(frame, batch_length(frame.shape[1:3]) if takes_batches else 1, axis=0)
     latencies = _seconds(lambda: predict(frame), _FRAMES, "timing single frames", callback or Callback())
     batches = _seconds(lambda: predict(batch), _FRAMES // len(batch), "timing batches", callback or Callback())
     return {
@@ -43,24 +52,25 @@ def bench(path: str | os.PathLike[str], *, callback: Callback | None = None, **s
     }
 
 
-def _of_a_run(run: Path, settings: dict[str, Any]) -> tuple[Callable[[np.ndarray], object], np.ndarray, Path]:
+def _of_a_run(run: Path, settings: dict[str, Any]) -> _Subject:
     model = load(run, **settings)
 
     def predict(frames: np.ndarray) -> object:
         model.expect(_A_LONG_DRIVE)
         return list(model.task_plugin.decode(model.logits(list(frames)), [model.size] * len(frames)))
 
-    return predict, _noise(model.size), run / WEIGHTS
+    return _Subject(predict, _noise(model.size), run / WEIGHTS, takes_batches=True)
 
 
-def _exported(file: Path) -> tuple[Callable[[np.ndarray], object], np.ndarray, Path]:
+def _exported(file: Path) -> _Subject:
     try:
         session = import_onnxruntime().InferenceSession(file, providers=["CPUExecutionProvider"])
         size = json.loads(session.get_modelmeta().custom_metadata_map["size"])
         frame = _noise(size).astype(_INPUT_TYPES[session.get_inputs()[0].type])
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise InputError(f"{file} is neither a run's folder nor an ONNX file that adakit exported.") from error
-    return lambda frames: session.run(None, {"images": frames}), frame, file
+    takes_batches = session.get_inputs()[0].shape[0] != 1
+    return _Subject(lambda frames: session.run(None, {"images": frames}), frame, file, takes_batches)
 
 
 def _noise(size: tuple[int, int]) -> np.ndarray:

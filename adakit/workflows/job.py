@@ -117,7 +117,9 @@ class Job:
         def restore(name: str) -> None:
             self.network.load_trained_state(self.checkpoints.snapshots.load(name)["network"])
 
-        results: dict[str, Any] = {"format": FORMAT} | summarise(assessor, self.is_trained, self.data.synthetic, teacher)
+        results: dict[str, Any] = {"format": FORMAT} | summarise(
+            assessor, self.is_trained, self.data.synthetic, teacher
+        )
         adapted = results["adapted"]["candidate"]
         results |= {
             "continues": self.settings.from_,

@@ -1,9 +1,13 @@
 import json
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,3 +80,27 @@ def test_an_export_that_differs_is_not_written(classifier, tmp_path, monkeypatch
     with pytest.raises(adakit.RunError, match="differs"):
         adakit.export(classifier, tmp_path / "model.pt2")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_file_for_one_camera_resizes_its_frame_itself(cli, segmenter, streets, tmp_path, precision):
+    file = tmp_path / "model.onnx"
+    done = cli("export", segmenter, "--out", file, "--size", "60x90", "--precision", precision)
+    assert "% on 6 real images" in done.stderr
+    session, graph = onnxruntime.InferenceSession(file), onnx.load(file).graph
+    frame = np.asarray(open_file(str(streets / "images/1.png")).resize((90, 60)))
+    assert (
+        session.run(["labels"], {"images": frame[None]})[0] == adakit.load(segmenter).predict(frame)[0].mask
+    ).mean() > 0.99
+    assert session.get_inputs()[0].shape == [1, 60, 90, 3] and adakit.bench(file)["median_ms"] > 0
+    assert not any(each.name == "antialias" and each.i for node in graph.node for each in node.attribute)
+    assert (onnx.TensorProto.FLOAT16 in {each.data_type for each in graph.initializer}) == (precision == "fp16")
+
+
+def test_a_file_that_half_precision_spoils_is_not_written(classifier, tmp_path):
+    run = shutil.copytree(classifier, tmp_path / "run")
+    weights = safetensors.torch.load((run / "model.safetensors").read_bytes())
+    safetensors.torch.save_file(weights | {"conv1.weight": 1e7 * weights["conv1.weight"]}, run / "model.safetensors")
+    with pytest.raises(adakit.RunError, match="under 95%"):
+        adakit.export(run, tmp_path / "model.pt2", precision="fp16", size="20x24")
+    assert not (tmp_path / "model.pt2").exists()
