@@ -35,7 +35,7 @@ def summarise(
         doubt=test.doubt() if test else None,
         guarded=settings.guard,
         has_estimate=task.has_classes or assessor.trusts_teacher,
-        taught=teacher and Taught(assessor.trusts_teacher, teacher.target, rows[adapted]["target"]),
+        taught=Taught(assessor.trusts_teacher, teacher.target, rows[adapted]["target"]) if teacher else None,
     )
     candidates = {name: rows[name] | {"validators": points} for name, points in assessor.validation.items()}
     for name, comparison in comparisons.items():

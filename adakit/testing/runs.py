@@ -75,7 +75,7 @@ def trains_and_resumes(subject: Subject) -> None:
         task = settings["task"] = subject.tasks[0]
         settings |= {name: write_example(Path(folder, name), task) for name in ("source", "target")}
         if subject.traits.get("uses_teacher"):
-            plain = {"method": "adversarial", "set": {}, "out": Path(folder, "teacher")}
+            plain: dict[str, Any] = {"method": "adversarial", "set": {}, "out": Path(folder, "teacher")}
             settings["teacher"] = run(**settings | plain)["run"]
         weights = _trained(run(**settings, out=whole))
         try:

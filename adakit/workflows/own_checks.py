@@ -1,6 +1,7 @@
 """Makes sure that the user's own network knows its source, before anything is built on it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -31,7 +32,7 @@ def require_skill(backbone: Backbone, task: Task, source: ImageSet, is_preproces
     def scored(mean: tuple[float, ...], std: tuple[float, ...]) -> Scorer:
         feed.backbone = dataclasses.replace(backbone, preprocessing=dataclasses.replace(own, mean=mean, std=std))
 
-        def outputs_of(indices: range) -> Tensor:
+        def outputs_of(indices: Sequence[int]) -> Tensor:
             return feed.batch(indices, augmented=False)[0]
 
         batches = list(chunks(len(sample), own.size))

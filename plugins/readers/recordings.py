@@ -28,7 +28,8 @@ def read(request: DataRequest, frames: PositiveInt | None = None) -> Dataset | N
     from adakit_plugins.readers.ros_images import KINDS, picture_of
     from adakit_plugins.readers.ros_messages import messages_of
 
-    store, times, damage = Frames(most_frames(request, frames)), array("q"), []
+    store, times = Frames(most_frames(request, frames)), array("q")
+    damage: list[str] = []
     topics: dict[str, tuple[str, bool]] = {}
     for file in files:
         messages = (message for message in messages_of(file) if message.kind in KINDS)
