@@ -41,7 +41,9 @@ class FastConvolutions(TorchFunctionMode):
     """Takes over the calls that `nn.Conv2d` makes. A mode is its thread's alone, and hooks see no change."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.conv2d and len(args) == 7 and all(isinstance(each, tuple) for each in args[3:6]):
+        is_of_a_layer = func is F.conv2d and len(args) == 7 and all(isinstance(each, tuple) for each in args[3:6])
+        # An exporter should see a plain convolution, and its tensors, which hold no values, must never be cached.
+        if is_of_a_layer and not torch.compiler.is_compiling():
             maps, weight, bias, stride, padding, dilation, groups = args
             layout = _Layout(list(stride), list(padding), list(dilation), groups)
             if _is_large(maps, weight, layout) and not (torch.is_autocast_enabled("cpu") or _is_recomputed()):

@@ -166,7 +166,10 @@ def _table_entries(request: DataRequest, rows: list[tuple[int, list[str]]], colu
         titles, possible = rows[first - 1][1] if first else [], sorted(others) if titled is None else [titled]
         numeric = columns_of_numbers(request, titles, [cells for _, cells in body], possible, columns)
         if len(possible) > 1 and not numeric:
-            raise InputError(f"{request.location}: several columns could be the label. Head the right one 'label'.")
+            raise InputError(
+                f"{request.location}: several columns could be the label. Head the right one 'label' or, to predict "
+                "the columns of numbers, give --task regression."
+            )
     label_column = min(others, default=None) if titled is None else titled
 
     def entry(line: int, cells: list[str]) -> Entry:

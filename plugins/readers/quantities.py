@@ -9,6 +9,7 @@ from adakit_plugins.tasks.number_labels import UNTITLED
 
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_GROUPED = re.compile(r"[+-]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?")
 _SEPARATORS = re.compile(r"[\s;]+|,\s+")
 _MOST_ODD_CLASS_NUMBERS = 20  # past this, numbers that do not count up from 0 or 1 are likelier ages or speeds
 _LARGEST = 1e18  # its square must fit single precision
@@ -19,8 +20,8 @@ class UnclearNumbers(InputError):
 
 
 def are_numbers(cells: Sequence[str]) -> bool:
-    """Most of them. The rest are then slips, to be named by their line."""
-    return 2 * sum(map(bool, map(_NUMBER.fullmatch, cells))) > len(cells)
+    """Most of them, however they are written. What then cannot be read is named by its line."""
+    return 2 * sum(bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def wants_numbers(request: DataRequest, labels: Sequence[str]) -> bool:
@@ -37,7 +38,7 @@ def wants_numbers(request: DataRequest, labels: Sequence[str]) -> bool:
         return True
     if are_numbers(labels):
         numbers = {_number(label) for label in set(labels) if _NUMBER.fullmatch(label)}
-        if not all(number.is_integer() for number in numbers):
+        if not (numbers and all(number.is_integer() for number in numbers)):
             return True
         if not _are_quantities(numbers, len(labels)):
             return False

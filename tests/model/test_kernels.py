@@ -77,3 +77,19 @@ def test_the_filters_gradient_is_not_computed_where_only_the_maps_is_wanted(monk
     monkeypatch.delattr(winograd, "filter_gradient")
     with FastConvolutions():
         assert torch.autograd.grad(layer(maps).sum(), maps)[0].shape == maps.shape
+
+
+def test_exporting_a_network_that_uses_them_leaves_them_working():
+    class Fast(torch.nn.Conv2d):
+        def forward(self, maps):
+            with FastConvolutions():
+                return super().forward(maps)
+
+    winograd._transforms.cache_clear()
+    layer, maps = (
+        Fast(256, 256, 3, padding=1),
+        torch.randn(2, 256, 20, 20).contiguous(memory_format=torch.channels_last),
+    )
+    program = torch.export.export(layer, (maps,))
+    assert [str(node.target) for node in program.graph.nodes if node.op == "call_function"] == ["aten.conv2d.default"]
+    torch.testing.assert_close(layer(maps), torch.nn.Conv2d.forward(layer, maps), atol=1e-3, rtol=0)

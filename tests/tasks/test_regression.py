@@ -130,6 +130,7 @@ def test_columns_can_be_chosen_and_lists_and_arrays_are_read(tmp_path):
         ("a.png,0.5\nb.png,1e300\nc.png,1", "line 3: expected a number"),
         ("a.png,0,5\nb.png,1,5", "line 2: more cells"),
         ('a.png,"1,200"\nb.png,950', "thousands or decimals"),
+        ('a.png,"1,200.5"\nb.png,"2,100.5"', "line 2: expected a number"),
         ("a.png,0.5\na.png,1", "another label on line 2"),
     ],
 )
