@@ -17,7 +17,7 @@ from adakit.model.backbone import build_backbone, split_points
 from adakit.model.cuts import CutPoints
 from adakit.model.network import Network
 from adakit.runtime.callbacks import Callback
-from adakit.settings import TaskName, load_settings
+from adakit.settings import load_settings
 from adakit.tasks.contract import create_task
 from adakit.training.loop import Trainer
 from adakit.training.schedule import Phase, Schedule
@@ -25,7 +25,7 @@ from adakit.workflows.candidates import build_methods
 
 
 class Noise(Feed):
-    def __init__(self, network: Network, task: TaskName) -> None:
+    def __init__(self, network: Network, task: str) -> None:
         self.network, self.label_shape = network, (2, 8, 8) if task == "segmentation" else (2,)
 
     def __len__(self) -> int:
@@ -52,7 +52,7 @@ def smallest(family: str) -> str:
     return min(dict.fromkeys(likely[:2] + names[:2]), key=weights)
 
 
-def split_and_train(model: str, task: TaskName = "classification") -> str:
+def split_and_train(model: str, task: str = "classification") -> str:
     """`Network` verifies the split in both modes. Returns where the model was frozen and split."""
     name = f"timm:{model}"
     build = functools.partial(build_backbone, name, {}, task=task, data_size=(64, 64))

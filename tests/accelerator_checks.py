@@ -173,7 +173,7 @@ def test_one_step_that_is_not_finite_spoils_no_other(plugins):
         served = 0
 
         def __getitem__(self, index):
-            self.served += 1
+            self.served += torch.is_grad_enabled()  # judging reads the target too
             return super().__getitem__(index) / (self.served != 10)
 
     class Remembering(adakit.Method):
@@ -199,7 +199,7 @@ def test_one_step_that_is_not_finite_spoils_no_other(plugins):
         images, losses = torch.randn(8, 1, 2, 2), Losses()
     source = list(zip(images, [0, 1] * 4, strict=True))
     settings = {"steps": 8, "warmup_steps": 0, "batch_size": 4, "batchnorm": "train", "callbacks": [losses]}
-    settings |= {"guard": False, "pretrained": False}
+    settings |= {"guard": False}
     adapted = adakit.adapt(model, source, Images(images), "1", method="remembering", **settings)
     assert losses.finite.count(False) == 1 and len(losses.finite) == 8
     assert adapted[1].num_batches_tracked == 7 and adapted(images).isfinite().all()

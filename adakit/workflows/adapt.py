@@ -64,7 +64,8 @@ def adapt(
         try_methods(chosen, task, network)
 
         with _started(chosen, callbacks) as callback:
-            is_trained = chosen.pretrained and _knows_the_source(task, network, feeds)
+            needs_no_baseline = not chosen.guard  # it could never be returned, so none is trained
+            is_trained = needs_no_baseline or (chosen.pretrained and _knows_the_source(task, network, feeds))
             phases = PhasesInMemory(network, callback)
             results = summarise(Contest(chosen, task, network, feeds, phases, is_trained).hold(), is_trained)
             phases.restore(results["delivered"]["candidate"])

@@ -177,8 +177,9 @@ def test_only_the_adapted_model_gets_the_faster_convolutions(monkeypatch):
     source, settings = [(image, 0) for image in images], {"steps": 1, "batch_size": 4, "callbacks": [watching]}
     adapted = adakit.adapt(nn.Sequential(ChannelsLast(), *model), source, images, "1", **settings)
     assert [torch.equal(each, expected) for each in seen] == [True, True]
+    while_adapting = len(calls)
     adapted(maps)
-    assert len(calls) == 1
+    assert len(calls) == while_adapting > 0
 
 
 def test_a_model_in_another_thread_works_while_a_network_is_traced():

@@ -25,6 +25,7 @@ def test_run_prints_a_table_and_leaves_only_what_is_needed(cli, tmp_path, day, d
     files = {
         "config.toml",
         "metrics.jsonl",
+        "baseline.safetensors",
         "model.json",
         "model.safetensors",
         "results.json",
