@@ -77,9 +77,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("name", choices=("lraspp", "unet", "resnet18"))
     parser.add_argument("--out", required=True)
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     torch.manual_seed(0)
-    network = globals()[arguments.name]().to(memory_format=torch.channels_last)
+    network = globals()[arguments.name]().to(arguments.device, memory_format=torch.channels_last)
     if arguments.name == "resnet18":
         imagenet = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
         network.load_state_dict(imagenet.state_dict(), strict=False)
@@ -89,7 +90,8 @@ def main() -> None:
     optimiser = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps)
     for _, (images, labels) in zip(range(steps), batches, strict=False):
-        logits = network(images.contiguous(memory_format=torch.channels_last))
+        labels = labels.to(arguments.device)
+        logits = network(images.to(arguments.device, memory_format=torch.channels_last))
         logits = logits["out"] if isinstance(logits, dict) else logits
         if labels.ndim > 1:
             logits = F.interpolate(logits, labels.shape[1:], mode="bilinear")
