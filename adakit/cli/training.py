@@ -10,6 +10,7 @@ import adakit
 from adakit.cli.options import given, setting_options
 from adakit.cli.output import print_by_class, print_table, titled_scores
 from adakit.plugin.fit import metric_titles
+from adakit.plugin.registry import plugins_of
 from adakit.settings import FIELDS, load_settings
 
 
@@ -67,8 +68,9 @@ def _print_results(results: Mapping[str, Any]) -> None:
         details["the teacher"] = {domain: {results["metric"]: score} for domain, score in scores.items()}
     details = dict(sorted(details.items(), key=lambda row: row[0].startswith("also")))
     metrics = {results["metric"]: metric_titles().get(results["metric"], results["metric"])}
+    minor = plugins_of("task").get(results["task"], {}).get("minor_metrics", ())
     for scores in details["source only"].values():
-        metrics |= titled_scores(scores)
+        metrics |= {key: title for key, title in titled_scores(scores).items() if key not in minor}
     columns = [(domain, metric) for metric in metrics for domain in ("source", "target")]
     print_table(
         ["", *(f"{domain} {metrics[metric]}" for domain, metric in columns)],

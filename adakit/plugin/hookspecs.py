@@ -28,7 +28,7 @@ def adakit_tasks(register: Register) -> None:
     """Subclasses of `Task`, built as `(classes: ClassMap)`. Their traits are what is needed without torch:
 
     - `labelling`: the subclass of `Labelling` that reads its labels, or a "module:attr" string for it.
-    - `metrics`: the title of each score by its key, the main one first.
+    - `metrics`: the title of each score by its key, the main one first. A run's table leaves out the `minor_metrics`.
     - `provides`: what its outputs are. "vectors" are N x K, "maps" are N x K x h x w, and "classes" are logits.
     - `built_as`: the task whose networks have outputs of the same shape, so that every such backbone serves.
     - `methods`: the tuples of methods that `auto` chooses among.

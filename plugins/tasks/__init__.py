@@ -26,6 +26,7 @@ def adakit_tasks(register: Register) -> None:
             "mean_average_precision": "free-space mean AP",
             "per_class_iou": "IoU",
         },
+        minor_metrics=("pixel_accuracy",),
         methods=[("self_training",)],
     )
     register(
