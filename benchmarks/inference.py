@@ -87,7 +87,7 @@ def predict(run: Path, images: Path, old: str | None, best: float) -> None:
 def labels(run: Path, path: Path) -> None:
     """Of every image, or of every pixel at the network's size."""
     exact = None
-    for engine in ("plain", *ENGINES):
+    for engine in dict.fromkeys(("plain", *ENGINES, "torch-bf16")):  # emulated bf16 is slow, but rounds alike
         model, seen = adakit.load(run, "cpu", engine=engine), []
         compute = model.logits
         model.logits = lambda pixels, compute=compute, seen=seen: seen.append(compute(pixels)) or seen[-1]
